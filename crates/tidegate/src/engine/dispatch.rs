@@ -1,0 +1,141 @@
+//! Starting the waiters whose turn it is.
+
+use std::cmp::Ordering;
+
+use super::{
+    Engine, LevelId, NEVER, Nanos, ROOT, WaiterId, keys::Parked, queue::Turn, waiter::State,
+};
+use crate::Reason;
+
+/// The most lanes that miss their turn for one admission, which keeps its cost constant.
+const MOST_SKIPS: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    waiter: WaiterId,
+    turn: Turn,
+}
+
+/// The soonest time at which a waiter's obstacle ends, and the waiter if it is known.
+type Soonest = (Nanos, Option<WaiterId>);
+
+impl Engine {
+    /// Starts every waiter that can start. Each change to the engine ends with this.
+    pub(super) fn dispatch(&mut self) {
+        while self.levels[ROOT].waiting.calls > 0 {
+            let mut soonest = (NEVER, None);
+            match self.next(ROOT, &mut soonest) {
+                Some(candidate) => self.grant(candidate.waiter),
+                None => return self.set_alarm(soonest),
+            }
+        }
+    }
+
+    /// The waiter whose turn it is at this level, if this level and those below have room for it.
+    fn next(&mut self, id: LevelId, soonest: &mut Soonest) -> Option<Candidate> {
+        let level = &mut self.levels[id];
+        if level.waiting.calls == 0 || level.in_flight >= level.limit() {
+            return None;
+        }
+        level.keys.expire(self.now);
+        self.unpark_freed(id);
+
+        let mut best = self.own_head(id);
+        for index in 0..self.levels[id].children.len() {
+            let inner = self.next(self.levels[id].children[index], soonest);
+            best = best.into_iter().chain(inner).min_by(|a, b| self.precedence(*a, *b));
+        }
+
+        let level = &mut self.levels[id];
+        let mut note =
+            |at: Option<Nanos>, waiter| *soonest = (*soonest).min((at.unwrap_or(NEVER), waiter));
+        note(level.keys.next_review(), None);
+        let best = best?;
+        let Some(block) = level.block(self.now, &self.waiters[best.waiter].call) else {
+            return Some(best);
+        };
+        note(block.until, Some(best.waiter));
+        self.alert_supplier(id);
+        None
+    }
+
+    /// Among levels: priority, then turns among keys, and arrival order within a key.
+    fn precedence(&self, a: Candidate, b: Candidate) -> Ordering {
+        let (first, second) = (&self.waiters[a.waiter], &self.waiters[b.waiter]);
+        let by_priority = second.call.priority.cmp(&first.call.priority);
+        if first.call.key == second.call.key {
+            by_priority.then(first.ticket.cmp(&second.ticket))
+        } else {
+            by_priority.then(a.turn.cmp(&b.turn))
+        }
+    }
+
+    /// The first waiter in this level's own queue that is still wanted and whose key may run.
+    fn own_head(&mut self, id: LevelId) -> Option<Candidate> {
+        let (now, mut skips) = (self.now, 0);
+        loop {
+            let level = &self.levels[id];
+            let newest_first = level.is_newest_first(now);
+            let (head, turn) = level.queue.head(newest_first)?;
+            let waiter = &self.waiters[head];
+            let call = &waiter.call;
+
+            if waiter.expires < now {
+                self.expire(head);
+            } else if let Some(key) = call.key
+                && let Some((at, block)) =
+                    self.first_on_path(id, |level| level.key_block(now, call))
+            {
+                let lane = Parked { level: id, key, priority: call.priority };
+                self.levels[id].queue.park_head();
+                self.levels[at].keys.park(lane, block.until);
+            } else if newest_first
+                && skips < MOST_SKIPS.min(level.queue.lanes_in_rotation() - 1)
+                && level.surge.is_stale(now - waiter.arrived, level.holds.mean().unwrap_or(0))
+            {
+                skips += 1;
+                let turn = self.tick();
+                self.levels[id].queue.skip_head(turn);
+            } else {
+                return Some(Candidate { waiter: head, turn });
+            }
+        }
+    }
+
+    pub(super) fn unpark_freed(&mut self, id: LevelId) {
+        while let Some(lane) = self.levels[id].keys.freed.pop() {
+            if let Some(level) = self.levels.get_mut(lane.level) {
+                level.queue.unpark(lane.key, lane.priority);
+            }
+        }
+    }
+
+    fn grant(&mut self, id: WaiterId) {
+        let (waiter, now) = (&self.waiters[id], self.now);
+        let (level, call, waited) = (waiter.level, waiter.call, waiter.arrived < now);
+        // Not to be started only to be thrown away. A call that did not wait is never guessed at.
+        if waited
+            && waiter.deadline.saturating_sub(now) <= self.levels[level].holds.quick()
+            && waiter.deadline != NEVER
+        {
+            return self.refuse(id, level, Reason::Deadline);
+        }
+        let turn = self.tick();
+        self.dequeue(id, Some(turn));
+        self.along_path(level, |level| level.start(now, &call, waited));
+        self.waiters[id].state = State::Granted(now);
+    }
+
+    /// An alarm that rings too early is left as it is: it is set again when it rings.
+    fn set_alarm(&mut self, (at, waiter): Soonest) {
+        if at == NEVER || self.alarm.is_some_and(|(_, set)| self.now < set && set <= at) {
+            return;
+        }
+        if let Some(keeper) =
+            waiter.or_else(|| self.levels.iter().find_map(|(_, level)| level.queue.any()))
+        {
+            self.alarm = Some((keeper, at));
+            self.wakes.push(self.waiters[keeper].waker.take());
+        }
+    }
+}

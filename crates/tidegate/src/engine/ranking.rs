@@ -1,0 +1,72 @@
+//! A binary min-heap of small ids, in which any id can be moved or removed in logarithmic time.
+
+const ABSENT: usize = usize::MAX;
+
+pub(super) struct Ranking<R> {
+    heap: Vec<(R, usize)>,
+    /// Where each id is in `heap`.
+    position: Vec<usize>,
+}
+
+impl<R: Ord + Copy> Ranking<R> {
+    pub fn new() -> Self {
+        Self { heap: Vec::new(), position: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.heap.len()
+    }
+
+    /// The id with the lowest rank.
+    pub fn first(&self) -> Option<usize> {
+        self.heap.first().map(|(_, id)| *id)
+    }
+
+    pub fn set(&mut self, id: usize, rank: R) {
+        if self.position.len() <= id {
+            self.position.resize(id + 1, ABSENT);
+        }
+        match self.position[id] {
+            ABSENT => {
+                self.position[id] = self.heap.len();
+                self.heap.push((rank, id));
+            }
+            at => self.heap[at].0 = rank,
+        }
+        if self.heap.len() > 1 {
+            self.sift(self.position[id]);
+        }
+    }
+
+    pub fn remove(&mut self, id: usize) {
+        let at = std::mem::replace(&mut self.position[id], ABSENT);
+        if at == ABSENT {
+            return;
+        }
+        self.heap.swap_remove(at);
+        if let Some((_, moved)) = self.heap.get(at) {
+            self.position[*moved] = at;
+            self.sift(at);
+        }
+    }
+
+    fn sift(&mut self, mut at: usize) {
+        while at > 0 && self.heap[at].0 < self.heap[(at - 1) / 2].0 {
+            at = self.swap(at, (at - 1) / 2);
+        }
+        loop {
+            let children = 2 * at + 1..(2 * at + 3).min(self.heap.len());
+            match children.min_by_key(|child| self.heap[*child].0) {
+                Some(child) if self.heap[child].0 < self.heap[at].0 => at = self.swap(at, child),
+                _ => return,
+            }
+        }
+    }
+
+    fn swap(&mut self, from: usize, to: usize) -> usize {
+        self.heap.swap(from, to);
+        self.position[self.heap[from].1] = from;
+        self.position[self.heap[to].1] = to;
+        to
+    }
+}

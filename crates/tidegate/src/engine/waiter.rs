@@ -1,0 +1,165 @@
+//! A waiter's life: it is queued, granted or refused, and then collects its answer or leaves.
+
+use std::task::Waker;
+
+use super::{
+    Call, Engine, Hold, LevelId, NEVER, Nanos, WaiterId,
+    queue::{Place, Turn},
+};
+use crate::{Reason, Rejected};
+
+pub(super) enum State {
+    Queued(Place),
+    /// It has held its slots since this time.
+    Granted(Nanos),
+    Refused(Rejected),
+}
+
+pub(super) struct Waiter {
+    pub level: LevelId,
+    pub call: Call,
+    pub arrived: Nanos,
+    /// Its place in the order of arrival over all levels.
+    pub ticket: i64,
+    /// The call's own deadline.
+    pub deadline: Nanos,
+    /// When its wait ends: by the policy, or at the deadline if that is sooner.
+    pub expires: Nanos,
+    pub state: State,
+    pub waker: Option<Waker>,
+}
+
+/// What a waiter learns when it looks.
+pub(crate) enum Status {
+    Admitted(Hold),
+    Refused(Rejected),
+    /// It must look again when it is woken, and at this time in any case.
+    Waiting(Nanos),
+}
+
+impl Engine {
+    pub(super) fn enqueue(
+        &mut self,
+        level: LevelId,
+        call: &Call,
+        deadline: Nanos,
+        expires: Nanos,
+    ) -> (WaiterId, Place) {
+        let (ticket, arrived) = (self.tick(), self.now);
+        let own = &mut self.levels[level];
+        // Newest first must hold among keys too, or callers that each have their own would be
+        // served in arrival order. A key that is already running waits for its turn.
+        let first =
+            own.is_newest_first(arrived) && call.key.is_some_and(|key| !own.keys.is_active(key));
+        let slot = self.waiters.vacant_entry();
+        let id = slot.key();
+        let place = own.queue.push(id, call, if first { -ticket } else { ticket });
+        let state = State::Queued(place);
+        slot.insert(Waiter {
+            level,
+            call: *call,
+            arrived,
+            ticket,
+            deadline,
+            expires,
+            state,
+            waker: None,
+        });
+        self.along_path(level, |level| {
+            level.waiting.add(call);
+            level.waiting_bytes += u128::from(call.bytes);
+        });
+        (id, place)
+    }
+
+    /// Takes a queued waiter out of its queue and wakes it. The caller gives it its new state.
+    pub(super) fn dequeue(&mut self, id: WaiterId, next_turn: Option<Turn>) {
+        let waiter = &mut self.waiters[id];
+        let State::Queued(place) = waiter.state else { return };
+        let (level, call) = (waiter.level, waiter.call);
+        self.wakes.push(waiter.waker.take());
+        self.levels[level].queue.remove(place, &call, next_turn);
+        self.along_path(level, |level| {
+            level.waiting.subtract(&call);
+            level.waiting_bytes -= u128::from(call.bytes);
+        });
+        self.alarm.take_if(|(keeper, _)| *keeper == id);
+    }
+
+    /// Hands over a waiter's answer, if it has one. After that its id means nothing.
+    ///
+    /// The time need not be fresh, unless `needs_time` says so.
+    pub fn collect(&mut self, id: WaiterId) -> Option<Status> {
+        match self.waiters[id].state {
+            State::Queued(_) => None,
+            State::Refused(ref rejected) => {
+                let rejected = rejected.clone();
+                self.waiters.remove(id);
+                Some(Status::Refused(rejected))
+            }
+            State::Granted(since) => {
+                let Waiter { level, call, arrived, deadline, .. } = self.waiters.remove(id);
+                let hold = Hold::new(&call, since);
+                // A waiter that was slow to run must not start late, or on a lease that has lapsed.
+                let late = (deadline <= self.now).then_some(Reason::Deadline);
+                if let Some(reason) =
+                    late.or(self.is_lease_lost(level, &hold).then_some(Reason::StoreUnavailable))
+                {
+                    self.give_back(level, &hold);
+                    return Some(Status::Refused(self.reject(level, level, &call, reason)));
+                }
+                self.count(level, |tally| tally.queue_delay.record(since - arrived, 1));
+                Some(Status::Admitted(hold))
+            }
+        }
+    }
+
+    /// Whether what `poll` says to this waiter depends on the time.
+    pub fn needs_time(&self, id: WaiterId) -> bool {
+        let waiter = &self.waiters[id];
+        matches!(waiter.state, State::Queued(_))
+            || waiter.deadline != NEVER
+            || self.path(waiter.level).any(|(_, level)| level.supply.is_some())
+    }
+
+    pub fn poll(&mut self, id: WaiterId, waker: &Waker) -> Status {
+        if self.alarm.take_if(|(_, at)| *at <= self.now).is_some() {
+            self.dispatch();
+        }
+        let waiter = &self.waiters[id];
+        if matches!(waiter.state, State::Queued(_))
+            && waiter.expires <= self.now
+            && waiter.expires != NEVER
+        {
+            self.expire(id);
+            self.dispatch();
+        }
+        self.collect(id).unwrap_or_else(|| Status::Waiting(self.register(id, waker)))
+    }
+
+    /// Says whom to wake for a queued waiter. Returns when it must look again in any case.
+    pub fn register(&mut self, id: WaiterId, waker: &Waker) -> Nanos {
+        let waiter = &mut self.waiters[id];
+        if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            // Dropping the old waker could run anyone's code. Waking it, later, does no harm.
+            self.wakes.push(waiter.waker.replace(waker.clone()));
+        }
+        let alarm = self.alarm.filter(|(keeper, _)| *keeper == id);
+        alarm.map_or(NEVER, |(_, at)| at).min(waiter.expires)
+    }
+
+    /// The caller has stopped waiting.
+    pub fn leave(&mut self, id: WaiterId) {
+        self.dequeue(id, None);
+        let Waiter { level, call, arrived, state, .. } = self.waiters.remove(id);
+        match state {
+            State::Refused(_) => return,
+            State::Granted(since) => self.give_back(level, &Hold::new(&call, since)),
+            State::Queued(_) => {
+                self.levels[level].surge.gave_up(self.now, self.now - arrived);
+                self.dispatch();
+            }
+        }
+        self.count(level, |tally| tally.left += 1);
+    }
+}
