@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, future::poll_fn, task::Poll, time::Duration};
 
 use crate::{
     Builder, Holder, Key, Permit, Rejected, Request, SettingError, Settings, Stats, Turn,
-    engine::nanos, request::Terms, settings::Rules, shared::Core, sync::Arc, wait,
+    request::Terms, settings::Rules, shared::Core, sync::Arc, wait,
 };
 
 /// Decides which calls to a dependency run, which wait and which are refused.
@@ -89,8 +89,8 @@ impl Gate {
     /// future that is kept but no longer polled keeps its place, and then its slot, until it is
     /// dropped. Others still end at their own deadlines.
     #[inline]
-    pub async fn acquire(&self) -> Result<Permit, Rejected> {
-        wait::acquire(self, &Terms::PLAIN).await
+    pub fn acquire(&self) -> impl Future<Output = Result<Permit, Rejected>> + Unpin + '_ {
+        wait::Acquire::new(self, &Terms::PLAIN)
     }
 
     /// [`acquire`](Self::acquire) for a plain thread. It needs no runtime, and would stall one: do
@@ -146,8 +146,7 @@ impl Gate {
 
     /// The settings in force, as they were given: one that was left to its default is `None`.
     pub fn settings(&self) -> Settings {
-        let core = self.core();
-        core.lock_untimed().rules(core.level).settings.clone()
+        self.core().settings()
     }
 
     /// Admits nobody for this long. A longer pause already in force is kept.
@@ -155,18 +154,12 @@ impl Gate {
     /// Waiters that cannot outlast it are refused at once. When it ends, one call starts, and the
     /// rest follow over a quarter of its length, or a second if that is less.
     pub fn pause_for(&self, length: Duration) {
-        self.pause(None, length);
+        self.core().pause(None, length);
     }
 
     /// [`pause_for`](Self::pause_for) for the calls of one key. Other keys go on.
     pub fn pause_key_for(&self, key: impl Into<Key>, length: Duration) {
-        self.pause(Some(key.into()), length);
-    }
-
-    fn pause(&self, key: Option<Key>, length: Duration) {
-        let core = self.core();
-        core.lock().pause(core.level, key, nanos(length));
-        tracing::debug!(gate = ?self.name(), ?length, one_key = key.is_some(), "paused");
+        self.core().pause(Some(key.into()), length);
     }
 
     /// Refuses all waiters and newcomers from now on, here and in the gates within this one.

@@ -1,10 +1,10 @@
 //! The right to run.
 
-use std::{borrow::Cow, fmt, panic::Location};
+use std::{borrow::Cow, fmt, panic::Location, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{engine::Tally, fast::Claim, holders::Entry};
+use crate::{Settings, engine::Tally, fast::Claim, holders::Entry};
 
 /// How a call went, as far as the dependency's capacity is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +73,22 @@ impl Permit {
     pub fn lease_lost(&self) -> bool {
         let core = self.0.core();
         core.lock().is_lease_lost(core.level, self.0.hold())
+    }
+
+    /// Pauses this call's key, or its gate if it has no key: what a 429 asks for.
+    /// See [`Gate::pause_for`](crate::Gate::pause_for).
+    pub fn pause_key_for(&self, length: Duration) {
+        self.0.core().pause(self.0.hold().key, length);
+    }
+
+    /// Pauses the gate that gave this permit, for every key.
+    pub fn pause_gate_for(&self, length: Duration) {
+        self.0.core().pause(None, length);
+    }
+
+    /// The settings of the gate that gave it, as [`Gate::settings`](crate::Gate::settings).
+    pub fn settings(&self) -> Settings {
+        self.0.core().settings()
     }
 
     /// Counts the call in [`Stats::abandoned`](crate::Stats::abandoned): its caller has left.

@@ -20,11 +20,13 @@ pub(crate) struct Terms {
     pub call: Call,
     pub deadline: Option<Instant>,
     pub timeout: Nanos,
+    pub max_wait: Nanos,
     pub label: Option<Label>,
 }
 
 impl Terms {
-    pub const PLAIN: Self = Self { call: Call::PLAIN, deadline: None, timeout: NEVER, label: None };
+    pub const PLAIN: Self =
+        Self { call: Call::PLAIN, deadline: None, timeout: NEVER, max_wait: NEVER, label: None };
 
     /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.
     #[inline]
@@ -120,6 +122,14 @@ impl Request {
         self
     }
 
+    /// Shortens the policy's wait for this call. Unlike a deadline, it says nothing of how long
+    /// the call may then run.
+    #[inline]
+    pub fn max_wait(mut self, max_wait: Duration) -> Self {
+        self.terms.max_wait = self.terms.max_wait.min(nanos(max_wait));
+        self
+    }
+
     /// Lists its permit in [`Gate::holders`] under this label.
     #[track_caller]
     pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
@@ -147,8 +157,8 @@ impl Request {
     ///
     /// As for `Gate::acquire`.
     #[inline]
-    pub async fn acquire(self) -> Result<Permit, Rejected> {
-        wait::acquire(&self.gate, &self.terms).await
+    pub fn acquire(self) -> impl Future<Output = Result<Permit, Rejected>> + Unpin {
+        wait::Acquire::new(self.gate, self.terms)
     }
 
     /// As [`Gate::acquire_blocking`].

@@ -9,22 +9,37 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    Gate, Signal,
+    Gate, Key, Settings, Signal,
     engine::{Engine, Hold, LevelId, Nanos, nanos},
     fast::Word,
     holders::Holders,
     settings::Rules,
     sync::{self, Arc, Mutex, MutexGuard},
+    wait::Watch,
 };
 
 /// A gate and all those within it.
-struct Family {
+pub(crate) struct Family {
     state: Mutex<State>,
     epoch: Instant,
 }
 
+impl Family {
+    /// For the shared timer, which touches no count and so need not reclaim a loan.
+    pub fn with_watch<T>(&self, change: impl FnOnce(&mut Option<Watch>, &mut Engine) -> T) -> T {
+        let mut guard = sync::lock(&self.state);
+        let State { engine, watch, .. } = &mut *guard;
+        let result = change(watch, engine);
+        let wakes = engine.take_wakes();
+        drop(guard);
+        wakes.wake();
+        result
+    }
+}
+
 struct State {
     engine: Engine,
+    watch: Option<Watch>,
     /// Gates that have lost their last handle, kept alive for their permits. See `fast`.
     orphans: Vec<Arc<Core>>,
 }
@@ -32,7 +47,7 @@ struct State {
 /// One gate.
 pub(crate) struct Core {
     pub word: Word,
-    family: Arc<Family>,
+    pub family: Arc<Family>,
     pub level: LevelId,
     pub name: std::sync::Arc<str>,
     pub holders: Holders,
@@ -55,7 +70,7 @@ impl Core {
                 let mut engine =
                     Engine::new(seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed));
                 let level = engine.add_level(name.clone(), None, rules);
-                let state = Mutex::new(State { engine, orphans: Vec::new() });
+                let state = Mutex::new(State { engine, watch: None, orphans: Vec::new() });
                 (Arc::new(Family { state, epoch: Instant::now() }), level)
             }
         };
@@ -124,6 +139,15 @@ impl Core {
         engine.apply(self.level, rules);
     }
 
+    pub fn settings(&self) -> Settings {
+        self.lock_untimed().rules(self.level).settings.clone()
+    }
+
+    pub fn pause(&self, key: Option<Key>, length: Duration) {
+        self.lock().pause(self.level, key, nanos(length));
+        tracing::debug!(gate = ?self.name, ?length, one_key = key.is_some(), "paused");
+    }
+
     pub fn watch_stalls(&self) -> Option<Duration> {
         Some(self.watch_stalls.load(Relaxed)).filter(|limit| *limit > 0).map(Duration::from_nanos)
     }
@@ -169,6 +193,10 @@ impl Locked<'_> {
         let elapsed = nanos(instant.saturating_duration_since(self.core.family.epoch));
         self.advance(elapsed.saturating_add(1));
         Now { instant, engine: self.now() }
+    }
+
+    pub fn watch(&mut self) -> &mut Option<Watch> {
+        &mut self.state().watch
     }
 
     fn state(&mut self) -> &mut State {

@@ -1,7 +1,7 @@
 //! A call arrives: it starts, waits or is refused.
 
 use super::{
-    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, Status, WaiterId, nanos,
+    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, WaiterId, nanos,
     queue::{Load, Place},
     waiter::State,
 };
@@ -14,13 +14,13 @@ pub(crate) enum Arrival {
 }
 
 impl Engine {
-    /// `time_left` is what remains of the call's own deadline.
+    /// `time_left` is what remains of the call's own deadline. `max_wait` shortens the policy's wait.
     pub fn arrive(
         &mut self,
         id: LevelId,
         call: &Call,
         time_left: Nanos,
-        may_wait: bool,
+        max_wait: Nanos,
     ) -> Arrival {
         let now = self.now;
         if let Some((at, reason)) = self.first_on_path(id, |level| level.bar(now, call)) {
@@ -31,10 +31,9 @@ impl Engine {
             return Arrival::Refused(Rejected { retry_after_ms: None, ..rejected });
         }
         let wait = match self.levels[id].rules.policy {
-            _ if !may_wait => 0,
             Policy::Shed => 0,
-            Policy::Timeout(max_wait) if !call.patient => nanos(max_wait),
-            Policy::Timeout(_) | Policy::Block => NEVER,
+            Policy::Timeout(wait) if !call.patient => nanos(wait).min(max_wait),
+            Policy::Timeout(_) | Policy::Block => max_wait,
         };
         let short_of_bytes = self.short_of_bytes(id, call);
 
@@ -63,15 +62,15 @@ impl Engine {
         self.dispatch();
         if matches!(self.waiters[waiter].state, State::Queued(_)) {
             let refusal =
-                if wait == 0 { self.shed(waiter, may_wait) } else { self.make_room(waiter, place) };
+                if wait == 0 { self.shed(waiter, max_wait) } else { self.make_room(waiter, place) };
             let Some((at, reason)) = refusal else { return Arrival::Queued(waiter) };
             self.refuse(waiter, at, reason);
             self.dispatch();
         }
         match self.collect(waiter) {
-            Some(Status::Admitted(hold)) => Arrival::Admitted(hold),
-            Some(Status::Refused(rejected)) => Arrival::Refused(rejected),
-            Some(Status::Waiting(_)) | None => Arrival::Queued(waiter),
+            Some(Ok(hold)) => Arrival::Admitted(hold),
+            Some(Err(rejected)) => Arrival::Refused(rejected),
+            None => Arrival::Queued(waiter),
         }
     }
 
@@ -103,12 +102,12 @@ impl Engine {
     }
 
     /// Refuses a newcomer that is not to wait, unless all that it lacks is the supplier's answer.
-    fn shed(&mut self, id: WaiterId, may_wait: bool) -> Option<(LevelId, Reason)> {
+    fn shed(&mut self, id: WaiterId, max_wait: Nanos) -> Option<(LevelId, Reason)> {
         let (at, block) = self.obstacle(id);
         let level = &self.levels[at];
         let could_fit = level.in_flight as u64 + level.waiting.weight <= level.limit() as u64;
-        let asking = level.supply.as_ref().filter(|_| may_wait && block.supplied && could_fit);
-        match asking.map_or(0, |supply| supply.time_to_ask(self.now)) {
+        let asking = level.supply.as_ref().filter(|_| block.supplied && could_fit);
+        match asking.map_or(0, |supply| supply.time_to_ask(self.now).min(max_wait)) {
             0 => Some((at, block.reason)),
             wait => {
                 let waiter = &mut self.waiters[id];

@@ -135,7 +135,7 @@ impl Engine {
             waiter.or_else(|| self.levels.iter().find_map(|(_, level)| level.queue.any()))
         {
             self.alarm = Some((keeper, at));
-            self.wakes.push(self.waiters[keeper].waker.take());
+            self.nudge(keeper);
         }
     }
 }

@@ -31,8 +31,7 @@ pub(super) struct Waiter {
 
 /// What a waiter learns when it looks.
 pub(crate) enum Status {
-    Admitted(Hold),
-    Refused(Rejected),
+    Answered(Result<Hold, Rejected>),
     /// It must look again when it is woken, and at this time in any case.
     Waiting(Nanos),
 }
@@ -89,13 +88,13 @@ impl Engine {
     /// Hands over a waiter's answer, if it has one. After that its id means nothing.
     ///
     /// The time need not be fresh, unless `needs_time` says so.
-    pub fn collect(&mut self, id: WaiterId) -> Option<Status> {
+    pub fn collect(&mut self, id: WaiterId) -> Option<Result<Hold, Rejected>> {
         match self.waiters[id].state {
             State::Queued(_) => None,
             State::Refused(ref rejected) => {
                 let rejected = rejected.clone();
                 self.waiters.remove(id);
-                Some(Status::Refused(rejected))
+                Some(Err(rejected))
             }
             State::Granted(since) => {
                 let Waiter { level, call, arrived, deadline, .. } = self.waiters.remove(id);
@@ -106,10 +105,10 @@ impl Engine {
                     late.or(self.is_lease_lost(level, &hold).then_some(Reason::StoreUnavailable))
                 {
                     self.give_back(level, &hold);
-                    return Some(Status::Refused(self.reject(level, level, &call, reason)));
+                    return Some(Err(self.reject(level, level, &call, reason)));
                 }
                 self.count(level, |tally| tally.queue_delay.record(since - arrived, 1));
-                Some(Status::Admitted(hold))
+                Some(Ok(hold))
             }
         }
     }
@@ -134,7 +133,7 @@ impl Engine {
             self.expire(id);
             self.dispatch();
         }
-        self.collect(id).unwrap_or_else(|| Status::Waiting(self.register(id, waker)))
+        self.collect(id).map_or_else(|| Status::Waiting(self.register(id, waker)), Status::Answered)
     }
 
     /// Says whom to wake for a queued waiter. Returns when it must look again in any case.
@@ -146,6 +145,11 @@ impl Engine {
         }
         let alarm = self.alarm.filter(|(keeper, _)| *keeper == id);
         alarm.map_or(NEVER, |(_, at)| at).min(waiter.expires)
+    }
+
+    /// Has a waiter look again.
+    pub fn nudge(&mut self, id: WaiterId) {
+        self.wakes.push(self.waiters[id].waker.take());
     }
 
     /// The caller has stopped waiting.
