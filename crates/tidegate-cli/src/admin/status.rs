@@ -1,0 +1,62 @@
+//! `/status`: each gate's figures as JSON.
+
+use serde::Serialize;
+use tidegate::{Holder, PolicyKind, Stats};
+
+use crate::gates::{Gates, Listed};
+
+/// Enough to see what a stuck gate is waiting for, in an answer that stays small at any limit.
+const MOST_HOLDERS: usize = 20;
+
+#[derive(Serialize)]
+struct Status {
+    version: &'static str,
+    gates: Vec<GateStatus>,
+}
+
+#[derive(Serialize)]
+struct GateStatus {
+    #[serde(flatten)]
+    stats: Stats,
+    within: Option<String>,
+    policy: &'static str,
+    adaptive: bool,
+    queue: Option<usize>,
+    max_wait_ms: Option<u128>,
+    rate: Option<String>,
+    holders: Vec<Held>,
+}
+
+#[derive(Serialize)]
+struct Held {
+    label: Option<String>,
+    age_ms: u128,
+    weight: usize,
+}
+
+pub fn render(gates: &Gates) -> Vec<u8> {
+    let gates = gates.list().into_iter().map(gate_status).collect();
+    let status = Status { version: env!("CARGO_PKG_VERSION"), gates };
+    let mut json = serde_json::to_vec_pretty(&status).expect("all keys are strings");
+    json.push(b'\n');
+    json
+}
+
+fn gate_status(Listed { gate, within }: Listed) -> GateStatus {
+    let settings = gate.settings();
+    let held = |Holder { label, age, weight, .. }| Held {
+        label: label.map(String::from),
+        age_ms: age.as_millis(),
+        weight,
+    };
+    GateStatus {
+        stats: gate.stats(),
+        within,
+        policy: settings.policy.unwrap_or(PolicyKind::Timeout).as_str(),
+        adaptive: matches!(settings.limit, Some(tidegate::Limit::Adaptive { .. })),
+        queue: settings.queue,
+        max_wait_ms: settings.max_wait.map(|wait| wait.as_millis()),
+        rate: settings.rate.map(|rate| rate.to_string()),
+        holders: gate.holders().into_iter().take(MOST_HOLDERS).map(held).collect(),
+    }
+}
