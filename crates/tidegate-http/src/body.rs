@@ -1,0 +1,232 @@
+//! The response body, which holds the permit until it ends.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, header::CONTENT_LENGTH};
+use http_body::{Body, Frame, SizeHint};
+use tidegate::{Permit, Reason, Signal};
+
+use crate::{
+    abandon::{self, Pace},
+    feedback::signal_of_trailers,
+};
+
+/// A body that a task can take over when its reader leaves.
+///
+/// The bodies of hyper, axum, tonic and reqwest all are. Pin any other in a box.
+pub trait Payload: Body<Data = Bytes> + Send + Unpin + 'static {}
+
+impl<B: Body<Data = Bytes> + Send + Unpin + 'static> Payload for B {}
+
+/// Who made a response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// The service behind the layer.
+    Service,
+    /// The layer: the gate refused the call.
+    Rejected(Reason),
+    /// The layer: the call's deadline passed while it ran.
+    DeadlinePassed,
+    /// The layer: a timeout header could not be read.
+    BadTimeout,
+}
+
+/// The body of a response that came through a [`GateLayer`](crate::GateLayer).
+///
+/// It returns the call's permit when it ends or fails. Dropping it before that is how the layer
+/// learns that the caller has left.
+pub struct GateBody<B: Payload> {
+    source: Source<B>,
+    held: Option<Held>,
+}
+
+enum Source<B> {
+    Service(B),
+    Own(Bytes, Origin),
+}
+
+/// A permit whose response is under way.
+pub(crate) struct Held {
+    pub permit: Permit,
+    /// `None` after a 101: a handshake's time says nothing of the dependency's capacity.
+    signal: Option<Signal>,
+    /// The bytes to come, if that is known. hyper drops a body that has reached its
+    /// `Content-Length` without polling it to its end.
+    pub left: Option<u64>,
+    pub pace: Pace,
+}
+
+impl Held {
+    #[inline]
+    pub fn new(permit: Permit, signal: Signal, headers: &HeaderMap, body: &impl Body) -> Self {
+        let stated = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let left = body.size_hint().exact().or_else(stated);
+        let pace = if left.is_some() { Pace::UNSTARTED } else { Pace::started() };
+        Self { permit, signal: Some(signal), left, pace }
+    }
+
+    pub fn upgraded(permit: Permit) -> Self {
+        Self { permit, signal: None, left: Some(0), pace: Pace::UNSTARTED }
+    }
+
+    #[inline]
+    fn release(self) {
+        if let Some(signal) = self.signal {
+            self.permit.report(signal);
+        }
+    }
+
+    /// Takes note of what `body` gave, and returns the permit if that was its end.
+    #[inline]
+    fn after<B: Body>(
+        mut self,
+        next: Option<&Result<Frame<Bytes>, B::Error>>,
+        body: &B,
+    ) -> Option<Self> {
+        let ending = match next {
+            None => None,
+            Some(Err(_)) => Some(Signal::Failed),
+            Some(Ok(frame)) => match frame.data_ref() {
+                Some(data) if !body.is_end_stream() => {
+                    self.left = self.left.map(|left| left.saturating_sub(data.len() as u64));
+                    self.pace.tick();
+                    return Some(self);
+                }
+                _ => frame.trailers_ref().and_then(signal_of_trailers),
+            },
+        };
+        if self.signal == Some(Signal::Success) {
+            self.signal = ending.or(self.signal);
+        }
+        self.release();
+        None
+    }
+}
+
+impl<B: Payload> GateBody<B> {
+    /// Wraps a body that holds no permit, for a route that bypasses the layer.
+    #[inline]
+    pub fn ungated(body: B) -> Self {
+        Self { source: Source::Service(body), held: None }
+    }
+
+    #[inline]
+    pub(crate) fn gated(body: B, held: Held) -> Self {
+        Self { source: Source::Service(body), held: Some(held) }
+    }
+
+    pub(crate) fn own(bytes: Bytes, origin: Origin) -> Self {
+        Self { source: Source::Own(bytes, origin), held: None }
+    }
+
+    /// Whether the service answered, or the layer did and why.
+    pub fn origin(&self) -> Origin {
+        match self.source {
+            Source::Service(_) => Origin::Service,
+            Source::Own(_, origin) => origin,
+        }
+    }
+
+    /// Takes the permit, if the body still has it, and with it the duty to return it.
+    ///
+    /// A 101 response has its permit until its body is dropped, so a tunnel can take it from there.
+    pub fn take_permit(&mut self) -> Option<Permit> {
+        self.held.take().map(|held| held.permit)
+    }
+
+    /// Whether the work behind it has yet to be seen to end.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.left != Some(0))
+    }
+
+    /// Drops the service's body, which is its signal to stop, and keeps the permit.
+    pub(crate) fn close(mut self) -> Option<Held> {
+        self.held.take()
+    }
+
+    pub(crate) fn held(&self) -> Option<&Held> {
+        self.held.as_ref()
+    }
+}
+
+/// A body that is all in memory and holds no permit.
+impl<B: Payload> From<Bytes> for GateBody<B> {
+    fn from(bytes: Bytes) -> Self {
+        Self::own(bytes, Origin::Service)
+    }
+}
+
+impl<B: Payload> Default for GateBody<B> {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl<B: Payload> Body for GateBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    #[inline]
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.get_mut();
+        let body = match &mut this.source {
+            Source::Service(body) => body,
+            Source::Own(bytes, _) => {
+                let rest = Some(std::mem::take(bytes)).filter(|rest| !rest.is_empty());
+                return Poll::Ready(rest.map(|rest| Ok(Frame::data(rest))));
+            }
+        };
+        // Taken out while the body is polled: a panic then ends the call instead of abandoning it.
+        let held = this.held.take();
+        let polled = Pin::new(&mut *body).poll_frame(cx);
+        this.held = match &polled {
+            Poll::Ready(next) => held.and_then(|held| held.after(next.as_ref(), body)),
+            Poll::Pending => held,
+        };
+        polled
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Service(body) => body.is_end_stream(),
+            Source::Own(bytes, _) => bytes.is_empty(),
+        }
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Service(body) => body.size_hint(),
+            Source::Own(bytes, _) => SizeHint::with_exact(bytes.len() as u64),
+        }
+    }
+}
+
+impl<B: Payload> Drop for GateBody<B> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_under_way() {
+            abandon::body(abandon::Unread::new(std::mem::take(self)));
+        } else if let Some(held) = self.held.take() {
+            held.release();
+        }
+    }
+}
+
+impl<B: Payload> fmt::Debug for GateBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("GateBody").field("origin", &self.origin()))
+            .field("permit", &self.held.as_ref().map(|held| &held.permit))
+            .finish_non_exhaustive()
+    }
+}

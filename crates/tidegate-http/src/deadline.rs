@@ -1,0 +1,152 @@
+//! The deadlines that a request states in its headers.
+
+use std::{fmt, time::Duration};
+
+use http::{HeaderMap, HeaderValue};
+use tokio::time::Instant;
+
+use crate::hints::seconds;
+
+/// A stated timeout is cut to a year, so that adding it to a clock cannot overflow.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// gRPC's units, finest first, in nanoseconds.
+const GRPC_UNITS: [(char, u64); 6] = [
+    ('n', 1),
+    ('u', 1_000),
+    ('m', 1_000_000),
+    ('S', 1_000_000_000),
+    ('M', 60_000_000_000),
+    ('H', 3_600_000_000_000),
+];
+const GRPC_DIGITS: u32 = 8;
+
+/// A header that states a timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Header {
+    Tidegate,
+    Grpc,
+    /// Sent by the openai and anthropic packages. It bounds each read, so it bounds the wait for
+    /// the response's head and says nothing of how long a stream may last.
+    StainlessRead,
+}
+
+impl Header {
+    const ALL: [Self; 3] = [Self::Tidegate, Self::Grpc, Self::StainlessRead];
+
+    const fn name(self) -> &'static str {
+        match self {
+            Self::Tidegate => "tidegate-timeout",
+            Self::Grpc => "grpc-timeout",
+            Self::StainlessRead => "x-stainless-read-timeout",
+        }
+    }
+
+    fn read(self, value: &HeaderValue) -> Option<Duration> {
+        let text = value.to_str().ok()?.trim();
+        match self {
+            Self::Tidegate => tidegate::text::duration(text).ok(),
+            Self::StainlessRead => seconds(text),
+            Self::Grpc => GRPC_UNITS.into_iter().find_map(|(unit, nanos)| {
+                let digits = text.strip_suffix(unit)?;
+                let well_formed = digits.len() <= GRPC_DIGITS as usize
+                    && digits.bytes().all(|byte| byte.is_ascii_digit());
+                Duration::from_nanos(nanos)
+                    .checked_mul(digits.parse().ok().filter(|_| well_formed)?)
+            }),
+        }
+    }
+
+    /// Rounds down: the dependency is never promised more time than there is.
+    fn write(self, left: Duration) -> HeaderValue {
+        let text = match self {
+            Self::Tidegate => format!("{}ms", left.as_millis()),
+            Self::StainlessRead => format!("{}.{:03}", left.as_secs(), left.subsec_millis()),
+            Self::Grpc => (GRPC_UNITS.into_iter())
+                .map(|(unit, nanos)| (left.as_nanos() / u128::from(nanos), unit))
+                .find(|(count, _)| *count < 10u128.pow(GRPC_DIGITS))
+                .map(|(count, unit)| format!("{count}{unit}"))
+                .expect("a year has fewer than eight digits of hours"),
+        };
+        text.try_into().expect("digits and a unit are printable")
+    }
+}
+
+/// A timeout header that cannot be read.
+#[derive(Debug)]
+pub(crate) struct BadTimeout(Header);
+
+impl fmt::Display for BadTimeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let form = match self.0 {
+            Header::Grpc => "up to 8 digits and one of H, M, S, m, u or n",
+            _ => "a number and a unit, as in 1500ms or 2s",
+        };
+        write!(f, "the {} header is not a timeout: write {form}", self.0.name())
+    }
+}
+
+impl std::error::Error for BadTimeout {}
+
+/// What a request's headers state, and when it arrived.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline {
+    arrived: Instant,
+    /// Indexed by `Header`.
+    stated: [Option<Duration>; 3],
+}
+
+impl Deadline {
+    /// `None`, and no clock is read, unless the request states a timeout.
+    #[inline]
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
+        // One pass over a request's few names costs less than hashing these three.
+        let is_timeout = |name: &str| Header::ALL.iter().any(|header| header.name() == name);
+        if headers.keys().any(|name| is_timeout(name.as_str())) {
+            Self::read(headers)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn read(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
+        let mut stated = [None; 3];
+        for (header, earliest) in Header::ALL.into_iter().zip(&mut stated) {
+            for value in headers.get_all(header.name()) {
+                match header.read(value) {
+                    Some(timeout) => *earliest = Some(timeout.min(earliest.unwrap_or(LONGEST))),
+                    // Not addressed to us, and "None" when the client has no timeout.
+                    None if header == Header::StainlessRead => {}
+                    None => return Err(BadTimeout(header)),
+                }
+            }
+        }
+        Ok(stated.iter().any(Option::is_some).then(|| Self { arrived: Instant::now(), stated }))
+    }
+
+    /// When the caller stops waiting for the response's head.
+    pub fn answer_by(&self) -> Instant {
+        self.arrived + self.stated.into_iter().flatten().min().unwrap_or(LONGEST)
+    }
+
+    /// Tells the gate.
+    pub fn bound(&self, call: tidegate::Request) -> tidegate::Request {
+        self.headers().fold(call, |call, (header, timeout)| match header {
+            Header::StainlessRead => call.max_wait(timeout),
+            Header::Tidegate | Header::Grpc => call.timeout(timeout),
+        })
+    }
+
+    /// Takes the time since the request arrived off each timeout that it states.
+    pub fn pass_on(&self, headers: &mut HeaderMap) {
+        let waited = self.arrived.elapsed();
+        for (header, timeout) in self.headers() {
+            headers.insert(header.name(), header.write(timeout.saturating_sub(waited)));
+        }
+    }
+
+    fn headers(&self) -> impl Iterator<Item = (Header, Duration)> {
+        let stated = Header::ALL.into_iter().zip(self.stated);
+        stated.filter_map(|(header, timeout)| Some((header, timeout?)))
+    }
+}

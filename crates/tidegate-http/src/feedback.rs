@@ -1,0 +1,109 @@
+//! What an answer teaches the gate: a signal for its limit, and perhaps a pause.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode, response::Parts};
+use tidegate::{Permit, Signal};
+
+use crate::{
+    Wire, retry_hint,
+    wire::{GRPC_STATUS, code},
+};
+
+/// The pause after a 429 that gives no usable hint. Long enough that a dependency which keeps
+/// refusing sees a few calls a second, and short enough that one stray 429 costs little.
+const BACK_OFF: Duration = Duration::from_millis(250);
+
+/// How a dependency's refusals pause the gate.
+///
+/// A 429 pauses the call's key, or the gate if the call has none, for as long as its
+/// [hint](retry_hint) says or else for 250 ms. So does gRPC's `RESOURCE_EXHAUSTED`, but only with a
+/// hint, since it can also mean that one message was too large. The answer itself passes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Pauses {
+    max_pause: Duration,
+    on_503: bool,
+}
+
+impl Pauses {
+    /// Pauses on a 429, for at most 60 s.
+    pub const fn new() -> Self {
+        // The window of a per-minute quota.
+        Self { max_pause: Duration::from_secs(60), on_503: false }
+    }
+
+    /// The longest pause, whatever a hint says. Zero turns pauses off.
+    pub const fn max_pause(self, max_pause: Duration) -> Self {
+        Self { max_pause, ..self }
+    }
+
+    /// Whether a 503 or gRPC `UNAVAILABLE` that has a hint pauses the whole gate. It is off by
+    /// default, because one caller's bad request could then stop everyone's.
+    pub const fn on_503(self, on_503: bool) -> Self {
+        Self { on_503, ..self }
+    }
+
+    pub(crate) fn apply(self, head: &Parts, permit: &Permit) {
+        let hint = || retry_hint(&head.headers).filter(|hint| !hint.is_zero());
+        let capped = |pause: Option<Duration>| {
+            pause.map(|pause| pause.min(self.max_pause)).filter(|pause| !pause.is_zero())
+        };
+        let (key, gate) = match (head.status, grpc_status(&head.headers)) {
+            (StatusCode::TOO_MANY_REQUESTS, _) => (hint().or(Some(BACK_OFF)), None),
+            (_, Some(code::RESOURCE_EXHAUSTED)) => (hint(), None),
+            (StatusCode::SERVICE_UNAVAILABLE, _) | (_, Some(code::UNAVAILABLE)) if self.on_503 => {
+                (None, hint())
+            }
+            _ => return,
+        };
+        if let Some(pause) = capped(key) {
+            permit.pause_key_for(pause);
+        }
+        if let Some(pause) = capped(gate) {
+            permit.pause_gate_for(pause);
+        }
+    }
+}
+
+impl Default for Pauses {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A response extension by which a service says that it gave up on work that may still be running.
+///
+/// The permit returns at once, and is counted in [`tidegate::Stats::released_unseen`].
+#[derive(Clone, Copy, Debug)]
+pub struct Unseen;
+
+/// How the call went, as far as its head tells. A [`Signal`] among its extensions overrides that.
+#[inline]
+pub(crate) fn signal_of_head(head: &Parts) -> Signal {
+    if let Some(signal) = head.extensions.get() {
+        return *signal;
+    }
+    match head.status.as_u16() {
+        429 | 503 | 504 => Signal::Overloaded,
+        // Errors are often quick, and their times would teach a latency that real work cannot meet.
+        400.. => Signal::Failed,
+        _ if Wire::of(&head.headers) == Wire::Http => Signal::Success,
+        _ => signal_of_trailers(&head.headers).unwrap_or(Signal::Success),
+    }
+}
+
+/// The outcome of a gRPC call, which comes under HTTP 200.
+pub(crate) fn signal_of_trailers(trailers: &HeaderMap) -> Option<Signal> {
+    Some(match grpc_status(trailers)? {
+        code::OK => Signal::Success,
+        code::RESOURCE_EXHAUSTED | code::UNAVAILABLE | code::DEADLINE_EXCEEDED => {
+            Signal::Overloaded
+        }
+        _ => Signal::Failed,
+    })
+}
+
+fn grpc_status(headers: &HeaderMap) -> Option<&str> {
+    headers.get(GRPC_STATUS)?.to_str().ok()
+}

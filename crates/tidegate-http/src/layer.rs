@@ -1,0 +1,119 @@
+//! The layer and its settings.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use http::{Response, request::Parts};
+use tidegate::{Gate, Order, Rejected, Request};
+use tower_layer::Layer;
+
+use crate::{GateService, Pauses};
+
+type Classify = dyn Fn(&Parts, Request) -> Option<Request> + Send + Sync;
+type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
+
+/// Puts a service behind a gate.
+///
+/// However it is cloned or attached, there is one gate. A call is decided when it is made, not in
+/// `poll_ready`, and a rejection is a response and not an error. The permit lasts until the
+/// response's body ends. If the caller leaves first, the gate's
+/// [`on_abandon`](tidegate::Builder::on_abandon) says what becomes of the call.
+///
+/// A request may state its deadline in `Tidegate-Timeout`, `grpc-timeout` or
+/// `x-stainless-read-timeout`. Time spent waiting is taken off the header, and a call that has no
+/// response by then gets a 504 while it keeps its permit.
+///
+/// It needs a tokio runtime with timers enabled.
+#[derive(Clone)]
+#[must_use]
+pub struct GateLayer(pub(crate) Arc<Config>);
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub gate: Gate,
+    pub classify: Option<Arc<Classify>>,
+    pub render: Option<Arc<Render>>,
+    pub pauses: Option<Pauses>,
+}
+
+impl GateLayer {
+    /// A layer over this gate, which other code may share.
+    pub fn new(gate: Gate) -> Self {
+        Self(Arc::new(Config { gate, classify: None, render: None, pauses: None }))
+    }
+
+    /// A cap for a server: `limit` requests run, and up to 1,024 more wait for up to 30 s.
+    ///
+    /// They go in arrival order until callers are seen giving up, and then newest first, so that an
+    /// overloaded server does not spend itself on answers that come too late. The gate's name is
+    /// `edge`.
+    ///
+    /// # Panics
+    ///
+    /// As [`Gate::new`] does.
+    #[track_caller]
+    pub fn edge(limit: usize) -> Self {
+        match Gate::builder("edge").limit(limit).order(Order::Auto).build() {
+            Ok(gate) => Self::new(gate),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The gate, for its statistics or to change its limit.
+    pub fn gate(&self) -> &Gate {
+        &self.0.gate
+    }
+
+    /// Describes each request to the gate: its key, priority, weight, bytes or label. A request for
+    /// which `classify` returns `None` is exempt, and passes untouched.
+    ///
+    /// ```
+    /// let layer = tidegate_http::GateLayer::edge(64).classify(|head, call| match head.uri.path() {
+    ///     "/healthz" => None,
+    ///     "/checkout" => Some(call.priority(1)),
+    ///     _ => Some(call),
+    /// });
+    /// ```
+    pub fn classify(
+        self,
+        classify: impl Fn(&Parts, Request) -> Option<Request> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|config| config.classify = Some(Arc::new(classify)))
+    }
+
+    /// Makes the response to a rejected request, in place of [`Wire::rejection`](crate::Wire::rejection).
+    pub fn render(
+        self,
+        render: impl Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|config| config.render = Some(Arc::new(render)))
+    }
+
+    /// Lets the service's 429s pause the gate, which suits a service that calls a dependency. It is
+    /// off by default: a server's own 429 to one user should not stop the rest.
+    pub fn pauses(self, pauses: Pauses) -> Self {
+        self.set(|config| config.pauses = Some(pauses))
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl<S> Layer<S> for GateLayer {
+    type Service = GateService<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> GateService<S> {
+        GateService { inner, layer: self.clone() }
+    }
+}
+
+impl fmt::Debug for GateLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("GateLayer").field("gate", self.gate()))
+            .field("pauses", &self.0.pauses)
+            .finish_non_exhaustive()
+    }
+}

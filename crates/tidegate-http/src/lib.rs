@@ -1,0 +1,28 @@
+//! A [`tidegate::Gate`] for HTTP: a tower layer that caps a server, and reqwest middleware that
+//! holds a client to what its dependency can take.
+//!
+//! A permit lasts until the response body ends, and a caller that leaves does not free a slot that
+//! is still in use. See [`GateLayer`] and, with the `reqwest` feature, `GateMiddleware`.
+#![forbid(unsafe_code)]
+
+mod abandon;
+mod body;
+#[cfg(feature = "reqwest")]
+mod client;
+mod deadline;
+mod feedback;
+mod hints;
+mod layer;
+mod running;
+mod service;
+mod wire;
+
+pub use abandon::DEFAULT_CALL_TIMEOUT;
+pub use body::{GateBody, Origin, Payload};
+#[cfg(feature = "reqwest")]
+pub use client::{GateMiddleware, rejection};
+pub use feedback::{Pauses, Unseen};
+pub use hints::retry_hint;
+pub use layer::GateLayer;
+pub use service::{GateFuture, GateService};
+pub use wire::{Problem, Wire};

@@ -1,0 +1,116 @@
+//! An admitted call, from its start to the head of its response.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use http::{Response, StatusCode};
+use tidegate::{Permit, Signal};
+
+use crate::{
+    GateBody, Pauses, Unseen, abandon,
+    body::{Held, Payload},
+    feedback::signal_of_head,
+};
+
+/// A permit, and what is needed to make sense of its call's result.
+pub(crate) struct Slot<E> {
+    pub permit: Permit,
+    pub pauses: Option<Pauses>,
+    pub is_head: bool,
+    /// Whether an error means that our side stopped waiting, so that the work may go on.
+    pub gave_up: fn(&E) -> bool,
+}
+
+impl<E> Slot<E> {
+    /// Hands the permit to the response's body, or gives it back if the call is over.
+    #[inline]
+    pub fn answered<B: Payload>(
+        self,
+        result: Result<Response<B>, E>,
+    ) -> Result<Response<GateBody<B>>, E> {
+        let Self { permit, pauses, is_head, gave_up } = self;
+        let (head, body) = match result {
+            Ok(response) => response.into_parts(),
+            Err(error) => {
+                if gave_up(&error) {
+                    abandon::lost_call(permit);
+                } else {
+                    permit.report(Signal::Failed);
+                }
+                return Err(error);
+            }
+        };
+        let signal = signal_of_head(&head);
+        // Before the permit returns, or the next waiter would run into the same refusal.
+        if let Some(pauses) = pauses.filter(|_| signal == Signal::Overloaded) {
+            pauses.apply(&head, &permit);
+        }
+        let has_no_body = is_head
+            || body.is_end_stream()
+            || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let body = if head.extensions.get::<Unseen>().is_some() {
+            permit.release_unseen();
+            GateBody::ungated(body)
+        } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            GateBody::gated(body, Held::upgraded(permit))
+        } else if has_no_body {
+            permit.report(signal);
+            GateBody::ungated(body)
+        } else {
+            let held = Held::new(permit, signal, &head.headers, &body);
+            GateBody::gated(body, held)
+        };
+        Ok(Response::from_parts(head, body))
+    }
+}
+
+/// The future of a response, as a task can take it over.
+pub(crate) trait Call<B, E>:
+    Future<Output = Result<Response<B>, E>> + Send + 'static
+{
+}
+
+impl<F, B, E> Call<B, E> for F where F: Future<Output = Result<Response<B>, E>> + Send + 'static {}
+
+/// A call and its permit. Dropped before the answer, it abandons the call as the gate's settings say.
+pub(crate) struct Running<B: Payload, E: 'static> {
+    /// Boxed so that it can still move to a task once it has been polled. An exempt call has no slot.
+    call: Option<(Pin<Box<dyn Call<B, E>>>, Option<Slot<E>>)>,
+}
+
+impl<B: Payload, E> Running<B, E> {
+    #[inline]
+    pub fn new(call: impl Call<B, E>, slot: Option<Slot<E>>) -> Self {
+        Self { call: Some((Box::pin(call), slot)) }
+    }
+}
+
+impl<B: Payload, E> Future for Running<B, E> {
+    type Output = Result<Response<GateBody<B>>, E>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // Taken out while it is polled: a panic then ends the call instead of abandoning it.
+        let (mut call, slot) = self.call.take().expect("a call was polled after it had completed");
+        let Poll::Ready(result) = call.as_mut().poll(cx) else {
+            self.call = Some((call, slot));
+            return Poll::Pending;
+        };
+        drop(call);
+        Poll::Ready(match slot {
+            Some(slot) => slot.answered(result),
+            None => result.map(|response| response.map(GateBody::ungated)),
+        })
+    }
+}
+
+impl<B: Payload, E> Drop for Running<B, E> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((call, Some(slot))) = self.call.take() {
+            abandon::call(call, slot);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The one place where a rejection, or an error of our own, becomes a response.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Serialize, Serializer};
+use tidegate::{Reason, Rejected};
+
+pub(crate) const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
+pub(crate) const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(crate) const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const REASON: HeaderName = HeaderName::from_static("tidegate-reason");
+
+/// What gRPC escapes in a message, beside everything outside ASCII.
+const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// gRPC's status codes, as they are written on the wire.
+pub(crate) mod code {
+    pub const OK: &str = "0";
+    pub const UNKNOWN: &str = "2";
+    pub const INVALID_ARGUMENT: &str = "3";
+    pub const DEADLINE_EXCEEDED: &str = "4";
+    pub const RESOURCE_EXHAUSTED: &str = "8";
+    pub const UNIMPLEMENTED: &str = "12";
+    pub const UNAVAILABLE: &str = "14";
+}
+
+/// The form in which a client expects to be told of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wire {
+    /// An error status with an `application/problem+json` body.
+    Http,
+    /// A trailers-only gRPC response: the only kind that gRPC clients retry.
+    Grpc,
+    /// The same under gRPC-Web's content type.
+    GrpcWeb,
+}
+
+impl Wire {
+    /// The form that goes with a message's `Content-Type`.
+    #[inline]
+    pub fn of(headers: &HeaderMap) -> Self {
+        let content_type = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+        match content_type.and_then(|value| value.strip_prefix(b"application/grpc")) {
+            Some([] | [b'+' | b';', ..]) => Self::Grpc,
+            Some([b'-', b'w', b'e', b'b', ..]) => Self::GrpcWeb,
+            _ => Self::Http,
+        }
+    }
+
+    /// The answer to a call that a gate refused.
+    ///
+    /// Over HTTP it is 503, or 429 for a rate or a key's own limit, or 413 for what can never fit.
+    /// Over gRPC it is `RESOURCE_EXHAUSTED`, or `UNAVAILABLE` for a closed gate or a lost store,
+    /// or `DEADLINE_EXCEEDED`. Both carry `Tidegate-Reason` and say when to come back.
+    pub fn rejection(self, rejected: &Rejected) -> Response<Bytes> {
+        let (reason, hint) = (rejected.reason(), hint_ms(rejected));
+        let mut response;
+        if self == Self::Http {
+            response = problem_response(status(reason), &Problem::from(rejected));
+            if let Some(ms) = hint {
+                response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
+                response.headers_mut().insert(RETRY_AFTER_MS, ms.into());
+            }
+        } else {
+            response = self.trailers_only(grpc_code(reason), &rejected.to_string());
+            // A negative pushback means "never". A closed gate sends none: another replica may serve.
+            let never = (reason == Reason::TooLarge).then_some(HeaderValue::from_static("-1"));
+            if let Some(pushback) = hint.map(HeaderValue::from).or(never) {
+                response.headers_mut().insert(GRPC_PUSHBACK, pushback);
+            }
+        }
+        response.headers_mut().insert(REASON, HeaderValue::from_static(reason.as_str()));
+        response
+    }
+
+    /// A failure that is not a rejection, such as a 502 or a 504, in the same form.
+    pub fn error(self, status: StatusCode, detail: &str) -> Response<Bytes> {
+        if self == Self::Http {
+            return problem_response(status, &Summary::new(status, detail));
+        }
+        let code = match status.as_u16() {
+            400 => code::INVALID_ARGUMENT,
+            404 | 405 | 501 => code::UNIMPLEMENTED,
+            408 | 504 => code::DEADLINE_EXCEEDED,
+            413 | 429 | 431 => code::RESOURCE_EXHAUSTED,
+            502 | 503 => code::UNAVAILABLE,
+            _ => code::UNKNOWN,
+        };
+        self.trailers_only(code, detail)
+    }
+
+    fn trailers_only(self, code: &'static str, message: &str) -> Response<Bytes> {
+        let content_type =
+            if self == Self::GrpcWeb { "application/grpc-web" } else { "application/grpc" };
+        let message = utf8_percent_encode(message, GRPC_ESCAPED).to_string();
+        let mut response = Response::new(Bytes::new());
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        headers.insert(GRPC_STATUS, HeaderValue::from_static(code));
+        headers.insert(GRPC_MESSAGE, message.try_into().expect("escaped text is printable"));
+        response
+    }
+}
+
+fn status(reason: Reason) -> StatusCode {
+    match reason {
+        Reason::RateLimited | Reason::KeyLimit => StatusCode::TOO_MANY_REQUESTS,
+        Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+fn grpc_code(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Closed | Reason::StoreUnavailable => code::UNAVAILABLE,
+        Reason::Deadline => code::DEADLINE_EXCEEDED,
+        _ => code::RESOURCE_EXHAUSTED,
+    }
+}
+
+fn hint_ms(rejected: &Rejected) -> Option<u64> {
+    rejected.retry_after().map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
+fn problem_response(status: StatusCode, problem: &impl Serialize) -> Response<Bytes> {
+    // Room for a rejection by a gate with an ordinary name.
+    let mut body = Vec::with_capacity(384);
+    serde_json::to_writer(&mut body, problem).expect("strings and numbers serialise");
+    body.push(b'\n');
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    let content_type = HeaderValue::from_static("application/problem+json");
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}
+
+/// The members that RFC 9457 defines.
+#[derive(Debug, Serialize)]
+struct Summary<D: Display> {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    #[serde(serialize_with = "as_text")]
+    detail: D,
+}
+
+impl<D: Display> Summary<D> {
+    fn new(status: StatusCode, detail: D) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { r#type: "about:blank", title, status: status.as_u16(), detail }
+    }
+}
+
+fn as_text<S: Serializer>(text: &impl Display, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(text)
+}
+
+/// A rejection as an RFC 9457 problem, to be serialised.
+///
+/// Beside the standard members it has `gate`, `reason`, `limit`, `policy`, `scope` and, unless
+/// coming back cannot help, `retry_after_ms`.
+#[derive(Debug, Serialize)]
+pub struct Problem<'a> {
+    #[serde(flatten, bound = "")]
+    summary: Summary<&'a Rejected>,
+    gate: &'a str,
+    reason: &'static str,
+    limit: usize,
+    policy: &'static str,
+    scope: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
+}
+
+impl<'a> From<&'a Rejected> for Problem<'a> {
+    fn from(rejected: &'a Rejected) -> Self {
+        Self {
+            summary: Summary::new(status(rejected.reason()), rejected),
+            gate: rejected.gate(),
+            reason: rejected.reason().as_str(),
+            limit: rejected.limit(),
+            policy: rejected.policy().kind().as_str(),
+            scope: rejected.scope().as_str(),
+            retry_after_ms: hint_ms(rejected),
+        }
+    }
+}
