@@ -9,7 +9,7 @@ use std::{
 
 use axum::{Router, body::Body, extract::Request, response::Response};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use tidegate_http::{GateBody, GateLayer};
 use tokio::{
     net::TcpListener,
@@ -137,7 +137,7 @@ pub fn slow(layer: &GateLayer, dependency: &Dependency, time: Duration) -> Gated
 
 pub fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
     let pair = |(name, value): &(&str, &str)| {
-        (name.parse::<HeaderName>().unwrap(), value.parse().unwrap())
+        (name.parse::<HeaderName>().unwrap(), HeaderValue::from_bytes(value.as_bytes()).unwrap())
     };
     pairs.iter().map(pair).collect()
 }
