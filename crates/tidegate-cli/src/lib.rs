@@ -8,6 +8,7 @@ pub mod flags;
 pub mod gates;
 pub mod logs;
 pub mod platform;
+pub mod proxy;
 pub mod server;
 pub mod store;
 

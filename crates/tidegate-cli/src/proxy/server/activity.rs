@@ -1,0 +1,133 @@
+//! What a connection or an HTTP/2 stream is waiting for from its caller, and for how long it may.
+//!
+//! Sockets and bodies only note when a wait begins and ends. One [`Watchdog`] reads the notes now
+//! and then, so a call costs no timer.
+
+use std::{
+    pin::Pin,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::time::{Instant, Sleep};
+
+use super::ServerOptions;
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// When a wait began, in milliseconds from [`EPOCH`] plus one. Zero is no wait.
+#[derive(Default)]
+pub(super) struct Since(AtomicU64);
+
+impl Since {
+    fn now() -> u64 {
+        EPOCH.elapsed().as_millis() as u64 + 1
+    }
+
+    /// Begins the wait, unless it has begun.
+    pub fn begin(&self) {
+        if self.0.load(Relaxed) == 0 {
+            self.restart();
+        }
+    }
+
+    pub fn restart(&self) {
+        self.0.store(Self::now(), Relaxed);
+    }
+
+    pub fn end(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub fn waited(&self) -> Option<Duration> {
+        let began = self.0.load(Relaxed);
+        (began != 0).then(|| Duration::from_millis(Self::now().saturating_sub(began)))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Activity {
+    /// The calls that have a head and no complete answer.
+    pub calls: AtomicUsize,
+    /// Waiting for a call to begin.
+    pub idle: Since,
+    /// Waiting for the rest of a head.
+    pub head: Since,
+    /// Waiting for the caller to take more of an answer.
+    pub reader: Since,
+    /// Waiting for more of a body.
+    pub sender: Since,
+    /// Whether a pause in the body is a stall. It is not in a conversation: once there is an
+    /// answer, or in gRPC.
+    pub awaits_body: AtomicBool,
+    /// Whether some of a request's body is still on its way, with nobody sure to read it.
+    pub has_unread_body: AtomicBool,
+}
+
+impl Activity {
+    pub fn open_call(&self) {
+        self.calls.fetch_add(1, Relaxed);
+        self.idle.end();
+        self.head.end();
+    }
+
+    pub fn close_call(&self) {
+        if self.calls.fetch_sub(1, Relaxed) == 1 {
+            self.idle.restart();
+        }
+    }
+}
+
+/// Ends a wait that has lasted too long.
+pub(super) struct Watchdog {
+    pub idle: Duration,
+    head: Duration,
+    stall: Duration,
+}
+
+impl Watchdog {
+    pub fn new(options: &ServerOptions) -> Self {
+        let ServerOptions { idle_timeout, header_timeout, stall_timeout, .. } = *options;
+        Self { idle: idle_timeout, head: header_timeout, stall: stall_timeout }
+    }
+
+    /// The timer to poll it with. No wait that begins later can end before this rings.
+    pub fn timer(&self) -> Sleep {
+        tokio::time::sleep(self.shortest())
+    }
+
+    fn shortest(&self) -> Duration {
+        self.idle.min(self.head).min(self.stall).max(Duration::from_millis(1))
+    }
+
+    /// Ready when the caller has used up its time.
+    pub fn poll(
+        &self,
+        activity: &Activity,
+        mut timer: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            match self.time_left(activity) {
+                Duration::ZERO => return Poll::Ready(()),
+                left => timer.set(tokio::time::sleep(left)),
+            }
+        }
+    }
+
+    fn time_left(&self, activity: &Activity) -> Duration {
+        let left = |since: &Since, limit: Duration| Some(limit.saturating_sub(since.waited()?));
+        let waits = [
+            // A connection that is still writing its last answer is not idle.
+            left(&activity.reader, self.stall).or_else(|| left(&activity.idle, self.idle)),
+            left(&activity.head, self.head),
+            left(&activity.sender, self.stall).filter(|_| activity.awaits_body.load(Relaxed)),
+        ];
+        waits.into_iter().flatten().fold(self.shortest(), Duration::min)
+    }
+}

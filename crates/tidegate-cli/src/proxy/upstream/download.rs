@@ -1,0 +1,122 @@
+//! A response's body, as it comes from the upstream.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use hyper::body::{Body as _, Incoming};
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, Sleep},
+};
+
+use super::{http1::Link, http2::Lease, pool::Pool};
+use crate::proxy::{Body, ForwardError, body::Polled, failure::Failure};
+
+/// Dropping it before its end closes the connection or resets the stream.
+pub(in crate::proxy) struct Download {
+    incoming: Incoming,
+    /// `None` after its end.
+    source: Option<Source>,
+    patience: Duration,
+}
+
+/// What feeds a download.
+pub(super) enum Source {
+    /// A connection that the reader drives, and that goes back to this pool.
+    Link(Box<Link>, Arc<Pool>),
+    /// A connection with a task of its own, and what to drop when the call is over.
+    Task(Box<(Silence, Claim)>),
+}
+
+#[allow(dead_code, reason = "they are held to be dropped")]
+pub(super) enum Claim {
+    Lease(Lease),
+    Task(AbortOnDrop),
+}
+
+pub(super) struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Source {
+    pub fn lease(lease: Lease) -> Self {
+        Self::Task(Box::new((Silence::default(), Claim::Lease(lease))))
+    }
+
+    pub fn task(task: AbortHandle) -> Self {
+        Self::Task(Box::new((Silence::default(), Claim::Task(AbortOnDrop(task)))))
+    }
+}
+
+impl Download {
+    /// `incoming`, which fails if the upstream says nothing for `patience`.
+    pub(super) fn body(incoming: Incoming, source: Source, patience: Duration) -> Body {
+        let mut download = Self { incoming, source: Some(source), patience };
+        if download.incoming.is_end_stream() {
+            download.end();
+        }
+        Body::download(download)
+    }
+
+    pub fn incoming(&self) -> &Incoming {
+        &self.incoming
+    }
+
+    /// Before the last frame is handed on, so that the call that takes over the permit finds the
+    /// connection in the pool.
+    fn end(&mut self) {
+        if let Some(Source::Link(link, pool)) = self.source.take() {
+            pool.put(link);
+        }
+    }
+
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
+        let mut next = |cx: &mut Context<'_>| Pin::new(&mut self.incoming).poll_frame(cx);
+        let (polled, silence) = match &mut self.source {
+            Some(Source::Link(link, _)) => (link.poll_for(cx, next), &mut link.silence),
+            Some(Source::Task(task)) => (next(cx), &mut task.0),
+            None => return Poll::Ready(None),
+        };
+        let Poll::Ready(frame) = polled else {
+            let failed = |failure| Some(Err(ForwardError::from(failure).into()));
+            return silence.poll(self.patience, cx).map(failed);
+        };
+        silence.restart();
+        match &frame {
+            Some(Ok(frame)) if frame.is_data() && !self.incoming.is_end_stream() => {}
+            Some(Err(_)) => self.source = None,
+            _ => self.end(),
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+    }
+}
+
+/// Times how long an upstream has said nothing. Its timer is made once, and only ever put off.
+#[derive(Default)]
+pub(super) struct Silence {
+    timer: Option<Pin<Box<Sleep>>>,
+    is_timing: bool,
+}
+
+impl Silence {
+    pub fn restart(&mut self) {
+        self.is_timing = false;
+    }
+
+    /// Ready `patience` after the first poll since a restart.
+    pub fn poll(&mut self, patience: Duration, cx: &mut Context<'_>) -> Poll<Failure> {
+        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
+        if !std::mem::replace(&mut self.is_timing, true) {
+            timer.as_mut().reset(Instant::now() + patience.min(Duration::from_secs(1 << 30)));
+        }
+        timer.as_mut().poll(cx).map(|()| Failure::Silent)
+    }
+}

@@ -1,0 +1,134 @@
+//! An HTTP/2 connection, which the calls of one thread share.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread::ThreadId,
+    time::Duration,
+};
+
+use http::{Request, Response, header::HOST, uri::PathAndQuery};
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::timeout;
+
+use super::{
+    Unanswered,
+    download::{Download, Source},
+    pool::{Pool, THREAD},
+    transport::Transport,
+};
+use crate::proxy::{Body, ForwardError, failure::Failure};
+
+/// The most of an answer that is read ahead of its caller.
+const STREAM_WINDOW: u32 = 1024 * 1024;
+/// The most calls on one connection. Its window has room for all of theirs, so callers that stop
+/// reading cannot starve the rest.
+const MAX_STREAMS: u32 = 1024;
+const MAX_HEADER_BYTES: u32 = 256 * 1024;
+
+pub(super) struct Channel {
+    pub idle_for: Duration,
+    home: ThreadId,
+    sender: SendRequest<Body>,
+    state: Arc<State>,
+}
+
+struct State {
+    calls: AtomicUsize,
+    /// What the upstream allows. A call beyond it would hold its permit and wait unseen.
+    max_calls: AtomicUsize,
+    /// Set when a call on it fails, since it may be going away or dead.
+    is_suspect: AtomicBool,
+}
+
+/// A place for one call on a [`Channel`].
+pub(super) struct Lease {
+    sender: SendRequest<Body>,
+    state: Arc<State>,
+}
+
+impl Channel {
+    pub async fn new(transport: Transport) -> Result<(Self, Lease), ForwardError> {
+        let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .handshake(TokioIo::new(transport))
+            .await?;
+        let state = Arc::new(State {
+            calls: 1.into(),
+            max_calls: connection.current_max_send_streams().into(),
+            is_suspect: false.into(),
+        });
+        let lease = Lease { sender: sender.clone(), state: state.clone() };
+        let noted = state.clone();
+        tokio::spawn(poll_fn(move |cx| {
+            let max_calls = connection.current_max_send_streams().min(MAX_STREAMS as usize);
+            noted.max_calls.store(max_calls, Relaxed);
+            Pin::new(&mut connection).poll(cx).map(drop)
+        }));
+        Ok((Self { idle_for: Duration::ZERO, home: THREAD.with(|id| *id), sender, state }, lease))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.sender.is_ready() && !self.state.is_suspect.load(Relaxed)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.state.calls.load(Relaxed)
+    }
+
+    pub fn lease(&mut self) -> Option<Lease> {
+        let has_room = self.calls() < self.state.max_calls.load(Relaxed);
+        (has_room && THREAD.with(|id| *id == self.home) && self.is_open()).then(|| {
+            self.idle_for = Duration::ZERO;
+            self.state.calls.fetch_add(1, Relaxed);
+            Lease { sender: self.sender.clone(), state: self.state.clone() }
+        })
+    }
+}
+
+impl Lease {
+    pub async fn send(
+        mut self,
+        mut request: Request<Body>,
+        pool: &Pool,
+        patience: Duration,
+    ) -> Result<Response<Body>, Box<Unanswered>> {
+        let host = request.headers_mut().remove(HOST);
+        let path = request.uri().path_and_query().cloned();
+        let path = path.unwrap_or(PathAndQuery::from_static("/"));
+        *request.uri_mut() = pool.url.absolute(host.as_ref(), path.clone());
+        let failed: Box<Unanswered> =
+            match timeout(patience, self.sender.try_send_request(request)).await {
+                Ok(Ok(response)) => {
+                    let source = Source::lease(self);
+                    return Ok(response.map(|body| Download::body(body, source, patience)));
+                }
+                Ok(Err(mut failed)) => {
+                    let unsent = failed.take_message().map(|mut unsent| {
+                        unsent.headers_mut().extend(host.map(|host| (HOST, host)));
+                        *unsent.uri_mut() = path.into();
+                        unsent
+                    });
+                    Box::new(Unanswered { error: failed.into_error().into(), unsent })
+                }
+                Err(_) => Failure::Silent.into(),
+            };
+        if failed.error.failure() != Failure::Upload {
+            self.state.is_suspect.store(true, Relaxed);
+        }
+        Err(failed)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.state.calls.fetch_sub(1, Relaxed);
+    }
+}

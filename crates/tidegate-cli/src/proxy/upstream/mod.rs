@@ -1,0 +1,190 @@
+//! The upstreams' side: connecting, pooling and sending.
+
+mod download;
+mod http1;
+mod http2;
+mod pool;
+mod tls;
+mod transport;
+mod url;
+
+use std::{
+    fmt,
+    path::PathBuf,
+    str::FromStr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(super) use download::Download;
+use http::{Request, Response};
+pub(super) use http1::Switched;
+use hyper::body::Body as _;
+use pool::{Connection, Pool};
+pub use tls::UpstreamError;
+use transport::Connector;
+pub use url::UpstreamUrl;
+
+use super::{Body, ForwardError, failure::Failure};
+
+/// A close that crossed our request on the wire is seen within a round trip, and this is longer than
+/// any. A later one came from a server that had the call.
+const CROSSING: Duration = Duration::from_secs(1);
+
+/// The HTTP that an upstream is spoken to in. A WebSocket always uses HTTP/1.1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HttpVersion {
+    /// Over TLS, what the upstream chooses. Without it, HTTP/2 for gRPC and HTTP/1.1 for the rest.
+    #[default]
+    Auto,
+    /// HTTP/1.1.
+    Http1,
+    /// HTTP/2.
+    Http2,
+}
+
+impl FromStr for HttpVersion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().trim_start_matches("http").trim_start_matches('/') {
+            "auto" => Ok(Self::Auto),
+            "1" | "1.1" | "h1" => Ok(Self::Http1),
+            "2" | "2.0" | "h2" | "h2c" => Ok(Self::Http2),
+            _ => Err(format!("{text:?} is not one of auto, 1.1 and 2")),
+        }
+    }
+}
+
+/// How to connect to an upstream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamOptions {
+    /// The HTTP to speak.
+    pub version: HttpVersion,
+    /// A PEM file of the certificates to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// A PEM file of the certificate chain to present.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file of that certificate's key, if it is not in the same file.
+    pub client_key: Option<PathBuf>,
+    /// How long resolving, connecting and the TLS handshake may take together.
+    pub connect_timeout: Duration,
+    /// How long an unused connection is kept.
+    pub idle_timeout: Duration,
+}
+
+impl Default for UpstreamOptions {
+    fn default() -> Self {
+        Self {
+            version: HttpVersion::Auto,
+            ca: None,
+            client_cert: None,
+            client_key: None,
+            // Time for TCP to resend its first packet twice.
+            connect_timeout: Duration::from_secs(5),
+            // Under the 60 s after which common load balancers close.
+            idle_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// What a call needs of its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Needs {
+    Nothing,
+    /// gRPC's, so HTTP/2 where there is a choice.
+    Trailers,
+    /// An HTTP/1.1 connection to take over.
+    Upgrade,
+}
+
+/// A server that calls are sent to. Clones share its connections.
+#[derive(Clone)]
+pub struct Upstream(Arc<Pool>);
+
+/// How sending on one connection failed.
+struct Unanswered {
+    error: ForwardError,
+    /// The request, if none of it was written.
+    unsent: Option<Request<Body>>,
+}
+
+impl Upstream {
+    /// Reads the TLS files. It connects to nothing, and needs no runtime.
+    pub fn new(url: UpstreamUrl, options: &UpstreamOptions) -> Result<Self, UpstreamError> {
+        let connector = Connector::new(&url, options)?;
+        Ok(Self(Arc::new(Pool::new(url, connector, options))))
+    }
+
+    /// Where it is.
+    pub fn url(&self) -> &UpstreamUrl {
+        &self.0.url
+    }
+
+    /// Sends a call, giving up on an upstream that says nothing for `patience`.
+    ///
+    /// A kept connection may turn out to have been closed. The call then goes once more, on a new
+    /// one, if none of it was written or if it is a safe request with no body.
+    pub(super) async fn send(
+        &self,
+        mut request: Request<Body>,
+        needs: Needs,
+        patience: Duration,
+    ) -> Result<Response<Body>, ForwardError> {
+        let pool = &self.0;
+        pool.url.rebase(request.uri_mut())?;
+        let mut kept = pool.take(needs);
+        loop {
+            let is_kept = kept.is_some();
+            let connection = match kept.take() {
+                Some(connection) => connection,
+                None => Box::pin(pool.connect(needs)).await?,
+            };
+            let may_repeat =
+                is_kept && request.method().is_safe() && request.body().is_end_stream();
+            let copy = may_repeat.then(|| (copy_head(&request), Instant::now()));
+            let sent = match connection {
+                Connection::Http1(link) => link.send(request, pool, patience).await,
+                Connection::Http2(lease) => Box::pin(lease.send(request, pool, patience)).await,
+            };
+            request = match (sent, copy) {
+                (Ok(response), _) => return Ok(response),
+                (Err(failed), copy) => match (*failed, copy) {
+                    (Unanswered { unsent: Some(unsent), .. }, _) if is_kept => unsent,
+                    (Unanswered { error, .. }, Some((copy, sent_at)))
+                        if error.failure() == Failure::Closed && sent_at.elapsed() < CROSSING =>
+                    {
+                        copy
+                    }
+                    (Unanswered { error, .. }, _) => return Err(error),
+                },
+            };
+        }
+    }
+}
+
+fn copy_head(request: &Request<Body>) -> Request<Body> {
+    let mut copy = Request::new(Body::empty());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    copy
+}
+
+impl<E: Into<ForwardError>> From<E> for Box<Unanswered> {
+    fn from(error: E) -> Self {
+        Box::new(Unanswered { error: error.into(), unsent: None })
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.url().fmt(f)
+    }
+}
+
+impl fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Upstream({self})")
+    }
+}
