@@ -1,14 +1,25 @@
 //! The command line's top level.
 
-use std::{io::Write, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::logs::{self, LogFlags};
+use crate::{
+    config::{Config, ProxyFlags},
+    demo,
+    logs::{self, Level, LogFlags},
+    sidecar, size,
+};
+
+const START_HERE: &str = "\
+Start here:
+  tidegate demo
+  tidegate proxy --upstream http://127.0.0.1:11434 --limit 4
+  tidegate mcp --limit 4 -- COMMAND [ARG]...";
 
 /// Holds callers to what a dependency can take, and tells the rest why and when to come back.
 #[derive(Parser)]
-#[command(name = "tidegate", version, max_term_width = 100)]
+#[command(name = "tidegate", version, max_term_width = 100, after_help = START_HERE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,6 +29,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Send a burst to a small dependency, without a gate and with one
+    Demo(demo::Flags),
+    /// Gate the HTTP, gRPC and WebSocket calls of clients in any language
+    Proxy(Box<ProxyFlags>),
+    /// Check a config file, and print what it sets up
+    Check {
+        /// The TOML file that `proxy --config` would read
+        file: PathBuf,
+    },
+    /// Work out a limit and a queue from throughput and latency
+    Size(size::Flags),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -28,6 +50,10 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo(flags) => demo::run(flags).await,
+            Self::Proxy(flags) => sidecar::run(*flags).await,
+            Self::Check { file } => print(Config::read(&file)?.to_string()),
+            Self::Size(flags) => print(size::report(&flags)?),
             Self::Completions { shell } => completions(shell),
         }
     }
@@ -36,9 +62,11 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    logs::start(&cli.logs);
+    // The demo's proxies would talk over its table.
+    let level = if matches!(cli.command, Command::Demo(_)) { Level::Error } else { Level::Info };
+    let logs = logs::start(&cli.logs, level);
     block_on(cli.command).unwrap_or_else(|error| {
-        logs::fatal(&error);
+        logs.fatal(&error);
         ExitCode::FAILURE
     })
 }
@@ -54,6 +82,11 @@ fn block_on(command: Command) -> anyhow::Result<ExitCode> {
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);
-    std::io::stdout().write_all(&script)?;
+    print(script)
+}
+
+/// Unlike `print!`, this does not panic at a closed pipe.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
+    std::io::stdout().write_all(text.as_ref())?;
     Ok(ExitCode::SUCCESS)
 }

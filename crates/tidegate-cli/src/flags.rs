@@ -25,7 +25,7 @@ pub struct GateFlags {
     #[arg(long, value_name = "DURATION", value_parser = text::duration)]
     pub max_wait: Option<Duration>,
     /// Most calls that may wait [default: 1024]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = text::count::<usize>)]
     pub queue: Option<usize>,
     /// Most input that waiting and running calls may hold in memory [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = text::size)]
@@ -38,10 +38,10 @@ pub struct GateFlags {
     #[arg(long)]
     pub rate: Option<Rate>,
     /// Starts that may come at once after a lull [default: 1, or 5 ms of the rate]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = text::count::<u64>)]
     pub burst: Option<u64>,
     /// Most calls that one key may run at once. The proxy's key is the caller's credential
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = text::count::<usize>)]
     pub key_limit: Option<usize>,
     /// A running call whose caller left: `finish` it in its slot, `cancel` it, or also `drain` its
     /// response [default: finish]

@@ -4,12 +4,16 @@
 
 pub mod admin;
 mod command;
+pub mod config;
+mod demo;
 pub mod flags;
 pub mod gates;
 pub mod logs;
 pub mod platform;
 pub mod proxy;
 pub mod server;
+mod sidecar;
+mod size;
 pub mod store;
 
 pub use command::run;

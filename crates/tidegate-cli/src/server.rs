@@ -8,8 +8,13 @@ use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::Semaphore,
+};
 
+/// A burst of callers waits here to be accepted. The system lowers it to its own maximum.
+const BACKLOG: u32 = 65_535;
 /// Far more than scrapers, probes and dashboards open, and few enough to cost the proxy nothing.
 const MAX_CONNECTIONS: usize = 256;
 /// Also ends an idle connection, so that those which say nothing cannot use up the above for long.
@@ -22,10 +27,26 @@ pub type Response = http::Response<Full<Bytes>>;
 
 /// Binds `address`, and logs `{what} listening on http://…` with the port that it got.
 pub async fn listen(what: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = (TcpListener::bind(address).await)
-        .with_context(|| format!("the {what} listener cannot use {address}"))?;
-    crate::logs::announce(format_args!("{what} listening on http://{}", listener.local_addr()?));
+    let listener = TcpListener::from_std(bind(what, address)?)?;
+    announce(what, listener.local_addr()?);
     Ok(listener)
+}
+
+/// Binds `address` for a listener that is not ready to be announced.
+pub fn bind(what: &str, address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // On Windows this would let two processes share the port.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)?.into_std()
+    };
+    bind().with_context(|| format!("the {what} listener cannot use {address}"))
+}
+
+/// Logs that a listener is ready.
+pub fn announce(what: &str, address: SocketAddr) {
+    crate::logs::announce(format_args!("{what} listening on http://{address}"));
 }
 
 /// Answers each request with `answer`, without end.

@@ -1,5 +1,6 @@
 //! The admin listener. It is read-only and never gated.
 
+mod metrics;
 mod status;
 
 use std::{future::ready, net::SocketAddr};
@@ -9,28 +10,61 @@ use http::{HeaderValue, Method, StatusCode, header};
 use crate::{
     flags,
     gates::Gates,
+    proxy::ProxyStats,
     server::{self, Response, respond, text},
 };
 
 /// Where the admin listener is, if anywhere.
 #[derive(clap::Args, Clone, Debug)]
 pub struct AdminFlags {
-    /// Serve the dashboard, /status, /metrics, /healthz and /readyz here, as in 127.0.0.1:9090
-    #[arg(long, value_name = "ADDR", value_parser = flags::address)]
+    /// Its address.
+    #[arg(long, value_name = "ADDR", value_parser = flags::address, help = Self::HELP)]
     pub admin: Option<SocketAddr>,
+}
+
+impl AdminFlags {
+    pub(crate) const HELP: &str =
+        "Serve the dashboard, /status, /metrics, /healthz and /readyz here, as in 127.0.0.1:9090";
+}
+
+/// What `tidegate proxy` has to show besides its gates.
+pub struct Sidecar {
+    /// Connections and upstream answers.
+    pub proxy: ProxyStats,
+    /// How its reloads went.
+    pub reloads: Reloads,
+}
+
+/// How a process's reloads went.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Reloads {
+    /// Those that took effect.
+    pub applied: u64,
+    /// Whether the latest was refused, so that the file and the process disagree.
+    pub last_failed: bool,
 }
 
 /// Starts the listener in the background, if there is an address for it.
 pub async fn start(address: Option<SocketAddr>, gates: &Gates) -> anyhow::Result<()> {
-    let Some(address) = address else { return Ok(()) };
-    let (listener, gates) = (server::listen("admin", address).await?, gates.clone());
-    tokio::spawn(server::serve(listener, move |request| {
-        ready(answer(request.method(), request.uri().path(), &gates))
-    }));
-    Ok(())
+    start_with(address, gates, || None).await.map(drop)
 }
 
-fn answer(method: &Method, path: &str, gates: &Gates) -> Response {
+/// [`start`] with the proxy's figures. Returns the address that it got.
+pub async fn start_with(
+    address: Option<SocketAddr>,
+    gates: &Gates,
+    sidecar: impl Fn() -> Option<Sidecar> + Clone + Send + 'static,
+) -> anyhow::Result<Option<SocketAddr>> {
+    let Some(address) = address else { return Ok(None) };
+    let (listener, gates) = (server::listen("admin", address).await?, gates.clone());
+    let address = listener.local_addr()?;
+    tokio::spawn(server::serve(listener, move |request| {
+        ready(answer(request.method(), request.uri().path(), &gates, sidecar().as_ref()))
+    }));
+    Ok(Some(address))
+}
+
+fn answer(method: &Method, path: &str, gates: &Gates, sidecar: Option<&Sidecar>) -> Response {
     if method != Method::GET && method != Method::HEAD {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
         response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -38,11 +72,12 @@ fn answer(method: &Method, path: &str, gates: &Gates) -> Response {
     }
     match path {
         "/healthz" => text(StatusCode::OK, "ok\n"),
-        "/readyz" if gates.list().iter().any(|listed| listed.gate.is_closed()) => {
-            text(StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-        }
+        "/readyz" if gates.is_closed() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/readyz" => text(StatusCode::OK, "ready\n"),
-        "/status" => respond(StatusCode::OK, "application/json", status::render(gates)),
+        "/status" => respond(StatusCode::OK, "application/json", status::render(gates, sidecar)),
+        "/metrics" => {
+            respond(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(gates, sidecar))
+        }
         _ => text(StatusCode::NOT_FOUND, "try /, /status, /metrics, /healthz or /readyz\n"),
     }
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use tidegate::{Holder, PolicyKind, Stats};
 
+use super::{Reloads, Sidecar};
 use crate::gates::{Gates, Listed};
 
 /// Enough to see what a stuck gate is waiting for, in an answer that stays small at any limit.
@@ -12,6 +13,11 @@ const MOST_HOLDERS: usize = 20;
 struct Status {
     version: &'static str,
     gates: Vec<GateStatus>,
+    retiring: Vec<GateStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connections: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reloads: Option<Reloads>,
 }
 
 #[derive(Serialize)]
@@ -19,6 +25,7 @@ struct GateStatus {
     #[serde(flatten)]
     stats: Stats,
     within: Option<String>,
+    withheld: usize,
     policy: &'static str,
     adaptive: bool,
     queue: Option<usize>,
@@ -34,15 +41,20 @@ struct Held {
     weight: usize,
 }
 
-pub fn render(gates: &Gates) -> Vec<u8> {
-    let gates = gates.list().into_iter().map(gate_status).collect();
-    let status = Status { version: env!("CARGO_PKG_VERSION"), gates };
+pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> Vec<u8> {
+    let status = Status {
+        version: env!("CARGO_PKG_VERSION"),
+        gates: gates.list().into_iter().map(gate_status).collect(),
+        retiring: gates.retiring().into_iter().map(gate_status).collect(),
+        connections: sidecar.map(|sidecar| sidecar.proxy.connections),
+        reloads: sidecar.map(|sidecar| sidecar.reloads),
+    };
     let mut json = serde_json::to_vec_pretty(&status).expect("all keys are strings");
     json.push(b'\n');
     json
 }
 
-fn gate_status(Listed { gate, within }: Listed) -> GateStatus {
+fn gate_status(Listed { gate, within, withheld }: Listed) -> GateStatus {
     let settings = gate.settings();
     let held = |Holder { label, age, weight, .. }| Held {
         label: label.map(String::from),
@@ -52,6 +64,7 @@ fn gate_status(Listed { gate, within }: Listed) -> GateStatus {
     GateStatus {
         stats: gate.stats(),
         within,
+        withheld,
         policy: settings.policy.unwrap_or(PolicyKind::Timeout).as_str(),
         adaptive: matches!(settings.limit, Some(tidegate::Limit::Adaptive { .. })),
         queue: settings.queue,

@@ -26,6 +26,7 @@ pub struct Settings {
     #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_duration"))]
     pub max_wait: Option<Duration>,
     /// The most waiters.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub queue: Option<usize>,
     /// The most bytes that waiting and running calls may hold.
     #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_size"))]
@@ -35,12 +36,15 @@ pub struct Settings {
     /// Starts per period.
     pub rate: Option<Rate>,
     /// The starts that may come at once after a lull.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub burst: Option<u64>,
     /// Cost per period.
     pub cost_rate: Option<Rate>,
     /// The cost that may start at once after a lull.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub cost_burst: Option<u64>,
     /// The weight that one key may run at once.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub key_limit: Option<usize>,
     /// What happens to a running call whose caller left.
     pub on_abandon: Option<Abandon>,

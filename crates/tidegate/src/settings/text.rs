@@ -1,7 +1,7 @@
 //! Settings as people type them, for flags and config files alike.
 //!
 //! [`Limit`], [`Rate`], [`PolicyKind`], [`Order`] and [`Abandon`] implement [`FromStr`] and
-//! `Deserialize`. Durations and sizes have the functions here.
+//! `Deserialize`. Durations, sizes and counts have the functions here.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -27,17 +27,35 @@ impl fmt::Display for ParseError {
 
 impl std::error::Error for ParseError {}
 
+/// In lower case, and with plain spaces for those that come with text pasted from a page.
+fn tidy(text: &str) -> String {
+    text.trim().to_lowercase().replace(char::is_whitespace, " ")
+}
+
+/// Reads a whole number such as `8` or `10_000`.
+pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, ParseError> {
+    let number = text.trim().replace('_', "").parse::<u64>().ok();
+    let count = number.and_then(|number| number.try_into().ok());
+    count.ok_or_else(|| ParseError::new(text, "a count: write a whole number, as in 8 or 1000"))
+}
+
 /// Reads a duration such as `500ms`, `1.5s`, `2 min` or `1h30m`. A unit is required.
 pub fn duration(text: &str) -> Result<Duration, ParseError> {
-    // In lower case, so that `5M` is five minutes and not five months.
-    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| {
+    // In lower case, `5M` is five minutes and not five months. Spaces between digits would be skipped,
+    // and `1 30s` read as 130 s.
+    let tidied = tidy(text);
+    let is_split =
+        |(a, b): (&str, &str)| a.ends_with(char::is_numeric) && b.starts_with(char::is_numeric);
+    let words = || tidied.split_whitespace();
+    let found = humantime::parse_duration(&tidied).ok();
+    found.filter(|_| !words().zip(words().skip(1)).any(is_split)).ok_or_else(|| {
         ParseError::new(text, "a duration: write a number and a unit, as in 500ms, 30s or 2min")
     })
 }
 
 /// Reads a size in bytes such as `4096`, `64 KiB` or `1.5GB`.
 pub fn size(text: &str) -> Result<u64, ParseError> {
-    let size = text.trim().parse::<bytesize::ByteSize>();
+    let size = tidy(text).replace('_', "").parse::<bytesize::ByteSize>();
     size.map(|size| size.0)
         .map_err(|_| ParseError::new(text, "a size: write it as in 4096, 64KiB or 256MB"))
 }
@@ -47,12 +65,14 @@ impl FromStr for Limit {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let number = |digits: &str| digits.trim().parse().ok();
-        let limit = match text.trim().to_lowercase().strip_prefix("auto") {
+        let number = |digits: &str| count(digits).ok();
+        let limit = match tidy(text).strip_prefix("auto") {
             None => number(text).map(Self::Fixed),
             Some("") => Some(Self::AUTO),
             Some(bounds) => (bounds.trim_start().strip_prefix(':'))
-                .and_then(|bounds| bounds.split_once('-'))
+                .and_then(|bounds| {
+                    bounds.split_once(['-', '–']).or_else(|| bounds.split_once(".."))
+                })
                 .and_then(|(min, max)| {
                     Some(Self::Adaptive { min: number(min)?, max: number(max)? })
                 }),
@@ -63,12 +83,12 @@ impl FromStr for Limit {
     }
 }
 
-/// Reads `50/s`, `60 per minute`, `100/10s`, `0.5/s` or `90k/min`.
+/// Reads `50/s`, `60 per minute`, `100/10s`, `0.5/s`, `90k tokens/min` or `60rpm`.
 impl FromStr for Rate {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        rate(&text.to_lowercase()).ok_or_else(|| {
+        rate(&tidy(text)).ok_or_else(|| {
             ParseError::new(
                 text,
                 "a rate: write a count and a period, as in 50/s, 90k/min or 100/10s",
@@ -78,7 +98,13 @@ impl FromStr for Rate {
 }
 
 fn rate(text: &str) -> Option<Rate> {
-    let (count, period) = text.split_once('/').or_else(|| text.split_once(" per "))?;
+    let abbreviated = [("rps", "s"), ("qps", "s"), ("rpm", "min"), ("tpm", "min")]
+        .into_iter()
+        .find_map(|(word, period)| Some((text.strip_suffix(word)?, period)));
+    let (count, period) =
+        text.split_once('/').or_else(|| text.split_once(" per ")).or(abbreviated)?;
+    let nouns = ["requests", "request", "reqs", "req", "r", "calls", "call", "tokens"];
+    let count = nouns.iter().find_map(|noun| count.trim().strip_suffix(noun)).unwrap_or(count);
     let (count, period) = (count.trim().replace('_', ""), period.trim());
     let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
     let period = duration(&format!("{one}{period}")).ok()?;
@@ -88,6 +114,10 @@ fn rate(text: &str) -> Option<Rate> {
         .find_map(|(suffix, zeros)| Some((count.strip_suffix(suffix)?, zeros)))
         .unwrap_or((&count, 0u32));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    // In much of the world 1.500 is fifteen hundred.
+    if zeros == 0 && fraction.len() == 3 && !whole.trim_start_matches('0').is_empty() {
+        return None;
+    }
     let fraction = fraction.trim_end_matches('0');
     let count: u64 = format!("{whole}{fraction}").parse().ok()?;
     // What is left of a fraction stretches the period, so that 0.5/s is exactly 5/10s.
@@ -163,4 +193,11 @@ pub fn optional_duration<'de, D: Deserializer<'de>>(
 /// [`size`] for serde's `deserialize_with`, on an optional field.
 pub fn optional_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
     input.deserialize_any(Parsed(size)).map(Some)
+}
+
+/// [`count`] for serde's `deserialize_with`, on an optional field.
+pub fn optional_count<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    input.deserialize_any(Parsed(count)).map(Some)
 }

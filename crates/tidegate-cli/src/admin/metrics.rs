@@ -1,0 +1,154 @@
+//! `/metrics`, in Prometheus's text format. The only label that users name is the gate's.
+
+use std::{
+    fmt::{self, Display, Write},
+    time::Duration,
+};
+
+use tidegate::{Distribution, Reason, Stats};
+
+use super::Sidecar;
+use crate::gates::Gates;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Figure = (&'static str, &'static str, fn(&Stats) -> f64);
+
+const GAUGES: &[Figure] = &[
+    ("limit", "Weight that may run at once.", |stats| stats.limit as f64),
+    ("available", "Slots that are free now.", |stats| stats.available as f64),
+    ("in_flight", "Weight that is running.", |stats| stats.in_flight as f64),
+    ("in_flight_peak", "Most weight that has run at once.", |stats| stats.peak as f64),
+    ("queued", "Calls that are waiting.", |stats| stats.queued as f64),
+    ("held_bytes", "Input that waiting and running calls hold.", |stats| stats.bytes as f64),
+    ("paused_seconds", "What is left of a pause of the whole gate.", |stats| {
+        stats.paused_for.unwrap_or_default().as_secs_f64()
+    }),
+    ("newest_first", "1 while the newest waiter goes first.", |stats| stats.newest_first.into()),
+];
+
+const COUNTERS: &[Figure] = &[
+    ("admitted_total", "Calls that were given a permit.", |stats| stats.admitted as f64),
+    ("left_total", "Waiters whose callers stopped waiting.", |stats| stats.left as f64),
+    ("abandoned_total", "Running calls whose callers left.", |stats| stats.abandoned as f64),
+    ("released_unseen_total", "Permits returned though the work was not seen to end.", |stats| {
+        stats.released_unseen as f64
+    }),
+];
+
+/// From 1 ms to 9 min. They are powers of two in nanoseconds, which the gate's own buckets end at,
+/// so every count is exact.
+fn bucket_tops() -> impl Iterator<Item = Duration> {
+    [0].into_iter().chain((20..40).map(|power| 1 << power)).map(Duration::from_nanos)
+}
+
+pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> String {
+    let stats: Vec<_> = gates.list().iter().map(|listed| listed.gate.stats()).collect();
+    let mut page = Page(String::new());
+    let mut info = page.family("build_info", "gauge", "The version that is running.");
+    info.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.gates(&stats);
+    sidecar.inspect(|sidecar| page.sidecar(sidecar));
+    page.0
+}
+
+struct Page(String);
+
+struct Family<'a> {
+    page: &'a mut String,
+    name: &'static str,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> Family<'_> {
+        let _ = writeln!(self.0, "# HELP tidegate_{name} {help}\n# TYPE tidegate_{name} {kind}");
+        Family { page: &mut self.0, name }
+    }
+
+    fn gates(&mut self, gates: &[Stats]) {
+        let mut info = self.family("gate_info", "gauge", "How far each gate's limit reaches.");
+        for gate in gates {
+            info.sample("", &[("gate", &gate.name), ("scope", gate.scope.as_str())], 1);
+        }
+        for (kind, figures) in [("gauge", GAUGES), ("counter", COUNTERS)] {
+            for (name, help, read) in figures {
+                let mut family = self.family(name, kind, help);
+                gates
+                    .iter()
+                    .for_each(|gate| family.sample("", &[("gate", &gate.name)], read(gate)));
+            }
+        }
+        // Zeros too: a counter that first appears at 1 shows no increase.
+        let mut rejected = self.family("rejected_total", "counter", "Calls that were refused.");
+        for gate in gates {
+            for &reason in Reason::ALL {
+                let labels = [("gate", gate.name.as_str()), ("reason", reason.as_str())];
+                rejected.sample("", &labels, gate.rejected_by_reason[reason]);
+            }
+        }
+        let mut delay = self.family("queue_delay_seconds", "histogram", "Waits of admitted calls.");
+        gates.iter().for_each(|gate| delay.histogram(&gate.name, &gate.queue_delay));
+        let mut hold = self.family("hold_seconds", "histogram", "How long permits were held.");
+        gates.iter().for_each(|gate| hold.histogram(&gate.name, &gate.hold_time));
+    }
+
+    fn sidecar(&mut self, Sidecar { proxy, reloads }: &Sidecar) {
+        (self.family("connections", "gauge", "Open connections from callers.")).sample(
+            "",
+            &[],
+            proxy.connections,
+        );
+        (self.family("accept_errors_total", "counter", "Connections that could not be accepted."))
+            .sample("", &[], proxy.accept_errors);
+        let mut responses = self.family("upstream_responses_total", "counter", "Answers by class.");
+        for (class, count) in ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(proxy.responses) {
+            responses.sample("", &[("class", class)], count);
+        }
+        let mut errors = self.family("upstream_errors_total", "counter", "Calls with no answer.");
+        for (cause, count) in &proxy.upstream_errors {
+            errors.sample("", &[("cause", cause)], count);
+        }
+        (self.family("reloads_total", "counter", "Reloads that took effect.")).sample(
+            "",
+            &[],
+            reloads.applied,
+        );
+        (self.family("last_reload_failed", "gauge", "1 if the last reload was refused.")).sample(
+            "",
+            &[],
+            u8::from(reloads.last_failed),
+        );
+    }
+}
+
+impl Family<'_> {
+    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+        let _ = writeln!(self.page, "tidegate_{}{suffix}{} {value}", self.name, Labels(labels));
+    }
+
+    fn histogram(&mut self, gate: &str, durations: &Distribution) {
+        let (mut buckets, mut so_far) = (durations.buckets().peekable(), 0);
+        for top in bucket_tops() {
+            while let Some((_, count)) = buckets.next_if(|(longest, _)| *longest <= top) {
+                so_far += count;
+            }
+            let top = top.as_secs_f64().to_string();
+            self.sample("_bucket", &[("gate", gate), ("le", &top)], so_far);
+        }
+        self.sample("_bucket", &[("gate", gate), ("le", "+Inf")], durations.count());
+        self.sample("_sum", &[("gate", gate)], durations.sum().as_secs_f64());
+        self.sample("_count", &[("gate", gate)], durations.count());
+    }
+}
+
+struct Labels<'a>(&'a [(&'a str, &'a str)]);
+
+impl Display for Labels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (name, value)) in self.0.iter().enumerate() {
+            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            write!(f, "{}{name}=\"{value}\"", if index == 0 { '{' } else { ',' })?;
+        }
+        f.write_str(if self.0.is_empty() { "" } else { "}" })
+    }
+}

@@ -1,0 +1,100 @@
+//! The flags of `tidegate proxy`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+
+use super::{
+    Config, RoutePlan,
+    mistake::Problem,
+    route::CallKeys,
+    server::{EDGE, ServerKeys},
+    upstream::UpstreamKeys,
+};
+use crate::{
+    flags::GateFlags,
+    gates::{Defaults, Plan},
+    proxy::{Matcher, PathPrefix, Route},
+};
+
+const USAGE: &str = "tidegate proxy --upstream <URL> --limit <N> [OPTIONS]
+       tidegate proxy --config <FILE>";
+
+const EXAMPLES: &str = "\
+Examples:
+  Four calls at a time, while listing the models never waits:
+    tidegate proxy --upstream http://127.0.0.1:11434 --limit 4 --exempt /v1/models
+  A quota of 60 a minute, and a dashboard:
+    tidegate proxy --upstream https://api.example.com --limit 8 --rate 60/min --admin 9090
+
+SIGHUP reads the file and the certificates again. SIGTERM lets running calls finish.";
+
+/// One gate before one upstream, or a file.
+#[derive(Args, Clone)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
+pub struct ProxyFlags {
+    /// Take gates and routes from this TOML file. Listener flags override its keys
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = RouteFlags::ids())]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    route: RouteFlags,
+    #[command(flatten)]
+    server: ServerKeys,
+}
+
+/// The flags whose place a file takes.
+#[derive(Args, Clone)]
+struct RouteFlags {
+    #[command(flatten)]
+    upstream: UpstreamKeys,
+    #[command(flatten)]
+    gate: GateFlags,
+    /// Let this path, and all below it, through without waiting. May be repeated
+    #[arg(long, value_name = "PATH", help_heading = "Calls")]
+    exempt: Vec<PathPrefix>,
+    #[command(flatten)]
+    calls: CallKeys,
+}
+
+impl RouteFlags {
+    fn ids() -> Vec<clap::Id> {
+        let flags = Self::augment_args(clap::Command::new(""));
+        flags.get_arguments().map(|flag| flag.get_id().clone()).collect()
+    }
+}
+
+impl ProxyFlags {
+    /// The config, read afresh from whatever files it involves.
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let server = self.server.check().map_err(|problem| as_flag("", &problem))?;
+        if let Some(path) = &self.config {
+            return Config::read_under(path, self.server.clone());
+        }
+        let RouteFlags { upstream, gate, exempt, calls } = self.route.clone();
+        let upstream = (upstream.open(Path::new(""), server.listen))
+            .map_err(|problem| as_flag("upstream-", &problem))?;
+        let plan = Plan::new(gate.name(), gate.settings(&Defaults::PROXY)?, None);
+        ensure!(
+            server.edge.is_none() || plan.name != EDGE,
+            "--name {EDGE} is taken by --edge-limit"
+        );
+        let everything = PathPrefix::default();
+        ensure!(!exempt.contains(&everything), "--exempt / would leave nothing for the gate");
+
+        let route = |path, gate| {
+            let mut route =
+                Route::new(Matcher { path, ..Matcher::default() }, upstream.clone(), None);
+            calls.clone().apply(&mut route);
+            RoutePlan { route, gate }
+        };
+        let mut routes = vec![route(everything, Some(plan.name.clone()))];
+        routes.extend(exempt.into_iter().map(|path| route(path, None)));
+        Ok(Config::new(server, gate.store, vec![plan], routes))
+    }
+}
+
+fn as_flag(prefix: &str, Problem { key, problem }: &Problem) -> anyhow::Error {
+    let flag = format!("{prefix}{}", key.replace('_', "-"));
+    anyhow!("--{}{problem}", flag.trim_end_matches("-url"))
+}

@@ -1,0 +1,136 @@
+//! What `tidegate proxy` is to do, from flags or from a TOML file.
+//!
+//! A setting that is both a flag and a key is one field, read by clap and by serde. The file is a
+//! stored format: a key, once released, keeps its name and its meaning.
+
+mod environment;
+mod file;
+mod flags;
+mod gates;
+mod mistake;
+mod route;
+mod section;
+mod server;
+mod upstream;
+mod value;
+
+use std::{collections::HashMap, fmt};
+
+use anyhow::ensure;
+pub use flags::ProxyFlags;
+pub use mistake::Mistake;
+pub use server::Server;
+use tidegate::Gate;
+
+use crate::{
+    gates::{Door, Plan, describe},
+    proxy::{Route, Table},
+    store,
+};
+
+/// A config that has been checked. Nothing is bound or connected yet.
+pub struct Config {
+    /// The process as a whole.
+    pub server: Server,
+    /// How limits are shared.
+    pub store: store::Options,
+    /// The gates, each after the one that it is within.
+    pub gates: Vec<Plan>,
+    routes: Vec<RoutePlan>,
+}
+
+/// A route whose gate is still a name.
+struct RoutePlan {
+    route: Route,
+    gate: Option<String>,
+}
+
+impl Config {
+    fn new(
+        server: Server,
+        store: store::Options,
+        mut gates: Vec<Plan>,
+        routes: Vec<RoutePlan>,
+    ) -> Self {
+        for RoutePlan { route, gate } in &routes {
+            let door = Door {
+                route: Matching(route).to_string(),
+                upstream: upstream::authority(&route.upstream),
+            };
+            let plan = gates.iter_mut().find(|plan| Some(&plan.name) == gate.as_ref());
+            plan.map(|plan| plan.doors.insert(door));
+        }
+        gates.extend(server.edge.clone());
+        Self { server, store, gates, routes }
+    }
+
+    /// The routes, with `gates` for the names in them.
+    pub fn table(&self, gates: &HashMap<&str, Gate>) -> Table {
+        let gate = |name: &String| gates[name.as_str()].clone();
+        let route =
+            |plan: &RoutePlan| Route { gate: plan.gate.as_ref().map(gate), ..plan.route.clone() };
+        Table {
+            routes: self.routes.iter().map(route).collect(),
+            edge: self.server.edge.as_ref().map(|edge| gate(&edge.name)),
+        }
+    }
+
+    /// Fails if going from this config to `next` takes a restart.
+    pub fn allows_reload(&self, next: &Self) -> anyhow::Result<()> {
+        ensure!(self.store == next.store, "a change to [store] needs a restart");
+        ensure!(
+            self.server.fixed == next.server.fixed,
+            "a change to a top-level key other than `edge_limit` and `shutdown_grace` needs a restart"
+        );
+        Ok(())
+    }
+
+    /// A line for each route. None shows a header's value.
+    pub fn routes(&self) -> impl Iterator<Item = String> {
+        self.routes.iter().map(|RoutePlan { route, gate }| {
+            let gate = gate.as_ref().map_or("exempt".into(), |name| format!("gate {name:?}"));
+            format!("route {} to {}: {gate}", Matching(route), route.upstream)
+        })
+    }
+
+    /// A line for each gate that limits nothing.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let holds_another =
+            |plan: &Plan| self.gates.iter().any(|inner| inner.within.as_ref() == Some(&plan.name));
+        (self.gates.iter())
+            .filter(move |plan| plan.shared && plan.doors.is_empty() && !holds_another(plan))
+            .map(|plan| format!("no route uses gate {:?}", plan.name))
+    }
+}
+
+/// What `tidegate check` prints.
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "proxy on {}", self.server.listen)?;
+        self.server.admin.iter().try_for_each(|admin| writeln!(f, "admin on {admin}"))?;
+        for Plan { name, settings, within, .. } in &self.gates {
+            let rest = describe(settings, within.as_deref());
+            settings
+                .limit
+                .iter()
+                .try_for_each(|limit| writeln!(f, "gate {name:?}: limit {limit}{rest}"))?;
+        }
+        self.routes().try_for_each(|route| writeln!(f, "{route}"))?;
+        self.warnings().try_for_each(|warning| writeln!(f, "warning: {warning}"))
+    }
+}
+
+/// The calls that a route takes, as in `GET,HEAD api.example.com/v1 with x-tier`.
+struct Matching<'a>(&'a Route);
+
+impl fmt::Display for Matching<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let matcher = &self.0.matcher;
+        let methods: Vec<_> = matcher.methods.iter().map(http::Method::as_str).collect();
+        if !methods.is_empty() {
+            write!(f, "{} ", methods.join(","))?;
+        }
+        write!(f, "{}{}", matcher.host.as_deref().unwrap_or(""), matcher.path)?;
+        matcher.headers.iter().try_for_each(|(name, _)| write!(f, " with {name}"))
+    }
+}

@@ -1,0 +1,154 @@
+//! A `[[routes]]` table, and the flags that set the same things on the one route.
+
+use std::{collections::BTreeMap, str::FromStr, time::Duration};
+
+use http::{HeaderName, HeaderValue, Method};
+use tidegate::text;
+
+use super::{mistake::Problem, value};
+use crate::proxy::{KeySource, Matcher, PathPrefix, Route};
+
+/// How a route treats its calls.
+#[derive(clap::Args, serde::Deserialize, Clone, Default)]
+#[command(next_help_heading = "Calls")]
+#[serde(default)]
+pub struct CallKeys {
+    /// The header that says whose call it is, or `none`. Keys take turns [default: the credential]
+    #[arg(long, value_name = "NAME")]
+    #[serde(deserialize_with = "value::parsed")]
+    key_header: Option<Header>,
+    /// A header in which callers may state a priority. Higher goes first
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    #[serde(deserialize_with = "value::parsed")]
+    priority_header: Option<Header>,
+    /// Longest that an upstream's 429 pauses the caller's key. 0 never pauses [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = text::duration, hide_short_help = true)]
+    #[serde(deserialize_with = "text::optional_duration")]
+    max_pause: Option<Duration>,
+    /// Pause the whole gate when the upstream answers 503 with a retry hint
+    #[arg(long, hide_short_help = true)]
+    pause_on_503: bool,
+    /// Keep a WebSocket's slot until it closes, instead of until it opens
+    #[arg(long, hide_short_help = true)]
+    hold_upgrades: bool,
+    /// Send the caller's Host header instead of the upstream's name
+    #[arg(long, hide_short_help = true)]
+    preserve_host: bool,
+}
+
+impl CallKeys {
+    pub(super) fn apply(self, route: &mut Route) {
+        if let Some(Header(name)) = self.key_header {
+            route.key = name.map_or(KeySource::None, KeySource::Header);
+        }
+        route.priority_header = self.priority_header.and_then(|header| header.0);
+        route.max_pause = self.max_pause.unwrap_or(route.max_pause);
+        route.pause_on_503 = self.pause_on_503;
+        route.hold_upgrades = self.hold_upgrades;
+        route.preserve_host = self.preserve_host;
+    }
+}
+
+/// A header's name, or none.
+#[derive(Clone)]
+struct Header(Option<HeaderName>);
+
+impl FromStr for Header {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().parse::<HeaderName>() {
+            Ok(name) if name == "none" || name == "false" => Ok(Self(None)),
+            Ok(name) if name != "true" => Ok(Self(Some(name))),
+            _ => Err("write a header's name alone, as in X-Tenant, or none"),
+        }
+    }
+}
+
+/// What only the file can say of a route, besides its upstream and gate.
+#[derive(serde::Deserialize, Default)]
+#[serde(default)]
+pub(super) struct RouteKeys {
+    #[serde(deserialize_with = "value::parsed")]
+    path: Option<PathPrefix>,
+    host: Option<String>,
+    methods: Option<Vec<String>>,
+    headers: BTreeMap<String, String>,
+    priority: i32,
+    #[serde(deserialize_with = "text::optional_count")]
+    weight: Option<usize>,
+    set_headers: BTreeMap<String, String>,
+}
+
+impl RouteKeys {
+    pub fn apply(self, route: &mut Route) -> Result<(), Problem> {
+        route.matcher = Matcher {
+            path: self.path.unwrap_or_default(),
+            host: self.host.as_deref().map(host).transpose()?,
+            methods: self.methods.as_deref().map(methods).transpose()?.unwrap_or_default(),
+            headers: headers("headers", &self.headers)?,
+        };
+        route.priority = self.priority;
+        route.weight = self.weight.unwrap_or(1);
+        if route.weight == 0 {
+            return Err(Problem::new(
+                "weight",
+                "must be more than zero: `gate = false` exempts a route",
+            ));
+        }
+        route.set_headers = headers("set_headers", &self.set_headers)?.into_iter().collect();
+        let framing = ["connection", "content-length", "transfer-encoding", "upgrade"];
+        match framing.into_iter().find(|name| route.set_headers.contains_key(*name)) {
+            Some(name) => {
+                Err(Problem::new("set_headers", format!("cannot set {name}: the proxy does")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn host(text: &str) -> Result<String, Problem> {
+    let host = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let name = host.strip_prefix("*.").unwrap_or(&host);
+    match name.parse::<http::uri::Authority>() {
+        Ok(parsed) if parsed.host() == name && !name.contains(['*', ',']) => Ok(host),
+        _ => Err(Problem::new(
+            "host",
+            "must be one name with no scheme or port, as in api.example.com or *.example.com",
+        )),
+    }
+}
+
+/// In a fixed order, so that two routes which match alike compare equal.
+fn methods(names: &[String]) -> Result<Vec<Method>, Problem> {
+    let method = |name: &String| name.trim().to_ascii_uppercase().parse::<Method>().ok();
+    let methods: Option<Vec<_>> = names.iter().map(method).collect();
+    let is_sound = |all: &Vec<Method>| !all.is_empty() && all.iter().all(|method| method != "*");
+    let mut methods = methods.filter(is_sound).ok_or_else(|| {
+        Problem::new("methods", "must be a list such as [\"GET\", \"HEAD\"], or left out for all")
+    })?;
+    methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    methods.dedup();
+    Ok(methods)
+}
+
+/// In a fixed order too. Any value may be a credential.
+fn headers(
+    key: &'static str,
+    given: &BTreeMap<String, String>,
+) -> Result<Vec<(HeaderName, HeaderValue)>, Problem> {
+    let mut headers = Vec::new();
+    for (name, value) in given {
+        let name: HeaderName = (name.trim().parse())
+            .map_err(|_| Problem::new(key, "has a key that is not a header's name"))?;
+        let mut value = HeaderValue::from_str(value.trim())
+            .map_err(|_| Problem::new(key, format!("has a control character in {name}")))?;
+        value.set_sensitive(true);
+        headers.push((name, value));
+    }
+    headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+    match headers.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        Some(pair) => Err(Problem::new(key, format!("names {} twice", pair[0].0))),
+        None => Ok(headers),
+    }
+}

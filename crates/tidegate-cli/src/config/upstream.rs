@@ -1,0 +1,97 @@
+//! An `[upstreams.NAME]` table, and the `--upstream` flags.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tidegate::text;
+
+use super::{mistake::Problem, value};
+use crate::proxy::{HttpVersion, Upstream, UpstreamOptions, UpstreamUrl};
+
+/// The keys as they were given.
+#[derive(clap::Args, serde::Deserialize, Clone, Default)]
+#[command(next_help_heading = "Upstream")]
+#[serde(default)]
+pub struct UpstreamKeys {
+    // Parsed later, as clap would quote a refused URL, password and all.
+    /// The dependency, as in http://127.0.0.1:11434 or https://api.example.com/v1
+    #[arg(id = "upstream", long = "upstream", value_name = "URL")]
+    #[arg(required_unless_present = "config")]
+    url: Option<String>,
+    /// The HTTP version spoken to it: auto, 1.1 or 2 [default: auto]
+    #[arg(id = "upstream-http", long = "upstream-http", value_name = "VERSION")]
+    #[arg(hide_short_help = true)]
+    #[serde(deserialize_with = "value::parsed")]
+    http: Option<HttpVersion>,
+    /// Trust the certificates in this PEM file instead of the system's
+    #[arg(id = "upstream-ca", long = "upstream-ca", value_name = "FILE", hide_short_help = true)]
+    ca: Option<PathBuf>,
+    /// A client certificate to show it, in PEM
+    #[arg(id = "upstream-cert", long = "upstream-cert", value_name = "FILE")]
+    #[arg(hide_short_help = true)]
+    cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(id = "upstream-key", long = "upstream-key", value_name = "FILE", hide_short_help = true)]
+    key: Option<PathBuf>,
+    /// How long connecting to it may take [default: 5s]
+    #[arg(id = "upstream-connect-timeout", long = "upstream-connect-timeout")]
+    #[arg(value_name = "DURATION", value_parser = text::duration, hide_short_help = true)]
+    #[serde(deserialize_with = "text::optional_duration")]
+    connect_timeout: Option<Duration>,
+    /// How long an idle connection to it is kept [default: 30s]
+    #[arg(id = "upstream-idle-timeout", long = "upstream-idle-timeout")]
+    #[arg(value_name = "DURATION", value_parser = text::duration, hide_short_help = true)]
+    #[serde(deserialize_with = "text::optional_duration")]
+    idle_timeout: Option<Duration>,
+}
+
+impl UpstreamKeys {
+    /// An upstream that is only a URL.
+    pub(super) fn at(url: &str) -> Self {
+        Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// Reads its files, whose paths start from `folder`. The proxy itself is at `listen`.
+    pub(super) fn open(&self, folder: &Path, listen: SocketAddr) -> Result<Upstream, Problem> {
+        let url = self.url.as_deref().ok_or(Problem::new("url", "is required"))?.trim();
+        let url: UpstreamUrl = url.parse().map_err(|why| Problem::refused("url", why))?;
+        let (default, path) = (UpstreamOptions::default(), |path: &PathBuf| folder.join(path));
+        let options = UpstreamOptions {
+            version: self.http.unwrap_or(default.version),
+            ca: self.ca.as_ref().map(path),
+            client_cert: self.cert.as_ref().map(path),
+            client_key: self.key.as_ref().map(path),
+            connect_timeout: value::timeout(
+                "connect_timeout",
+                self.connect_timeout,
+                default.connect_timeout,
+            )?,
+            idle_timeout: value::timeout("idle_timeout", self.idle_timeout, default.idle_timeout)?,
+        };
+        let upstream = Upstream::new(url, &options).map_err(|error| {
+            let key = error.setting().trim_start_matches("client_");
+            Problem::refused(if key == "upstream" { "url" } else { key }, &error)
+        })?;
+        if is_local(&authority(&upstream), listen) {
+            let problem = format!("is the proxy's own address, {listen}: listen on another port");
+            return Err(Problem::new("url", problem));
+        }
+        Ok(upstream)
+    }
+}
+
+/// `HOST:PORT`, which is the same for all the base paths of one dependency.
+pub(super) fn authority(upstream: &Upstream) -> String {
+    upstream.to_string().split('/').nth(2).unwrap_or_default().to_lowercase()
+}
+
+fn is_local(authority: &str, listen: SocketAddr) -> bool {
+    let address = authority.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
+    let reaches = |ip: IpAddr| {
+        ip == listen.ip() || (listen.ip().is_unspecified() && ip == Ipv4Addr::LOCALHOST)
+    };
+    address.is_ok_and(|address| address.port() == listen.port() && reaches(address.ip()))
+}

@@ -1,0 +1,152 @@
+//! The process's gates.
+
+mod defaults;
+mod handover;
+mod plan;
+mod report;
+
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+pub use defaults::Defaults;
+use plan::Entry;
+pub use plan::{Door, Plan, most};
+use tidegate::{Gate, Limit, Settings};
+
+use crate::{
+    logs,
+    store::{self, Store},
+};
+
+/// Builds the process's gates, and lists them for the admin listener. Clones share the list.
+#[derive(Clone)]
+pub struct Gates(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    /// Each gate comes after the one that it is within.
+    entries: Mutex<Vec<Entry>>,
+    closed: AtomicBool,
+}
+
+/// A gate and its place.
+#[derive(Clone)]
+pub struct Listed {
+    /// The gate.
+    pub gate: Gate,
+    /// The name of the gate that it is within.
+    pub within: Option<String>,
+    /// The slots that it keeps free for the calls of the gates that it has replaced.
+    pub withheld: usize,
+}
+
+impl Gates {
+    /// An empty list, whose gates will be shared as `options` say.
+    pub async fn new(options: &store::Options) -> anyhow::Result<Self> {
+        let store = Store::open(options).await?;
+        let shared = Arc::new(Shared { store, entries: Mutex::default(), closed: false.into() });
+        tokio::spawn(report::log_rejections(Arc::downgrade(&shared)));
+        Ok(Self(shared))
+    }
+
+    /// Builds a gate, shares it with the replicas, lists it and logs its limit and scope.
+    pub fn open(
+        &self,
+        name: &str,
+        settings: &Settings,
+        within: Option<&Gate>,
+    ) -> anyhow::Result<Gate> {
+        let listed = self.build(name, self.0.store.local(settings)?, within, true)?;
+        logs::announce(&listed);
+        self.entries().push(Entry::new(listed.clone()));
+        Ok(listed.gate)
+    }
+
+    fn build(
+        &self,
+        name: &str,
+        settings: Settings,
+        within: Option<&Gate>,
+        shared: bool,
+    ) -> anyhow::Result<Listed> {
+        let builder = Gate::builder(name).settings(settings);
+        let gate = within.into_iter().fold(builder, tidegate::Builder::within).build()?;
+        if shared {
+            self.0.store.attach(&gate)?;
+        }
+        Ok(Listed { gate, within: within.map(|outer| outer.name().into()), withheld: 0 })
+    }
+
+    /// The gates in use, each after the one that it is within.
+    pub fn list(&self) -> Vec<Listed> {
+        self.select(|entry| !entry.retired)
+    }
+
+    /// The gates that a reload has removed or replaced, and whose calls have not all ended.
+    pub fn retiring(&self) -> Vec<Listed> {
+        self.select(|entry| entry.retired)
+    }
+
+    /// Refuses waiters and newcomers at every gate, which also fails `/readyz`.
+    pub fn close(&self) {
+        self.0.closed.store(true, Relaxed);
+        self.select(|_| true).iter().for_each(|listed| listed.gate.close());
+    }
+
+    /// Whether the process is draining.
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.load(Relaxed)
+    }
+
+    /// Waits until no gate that has been closed has a call running.
+    pub async fn idle(&self) {
+        for listed in self.select(|_| true) {
+            listed.gate.idle().await;
+        }
+    }
+
+    /// Gives this replica's slots back to the store. The last thing to do before exiting.
+    pub async fn leave(&self) {
+        self.0.store.leave().await;
+    }
+
+    fn select(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Listed> {
+        let entries = self.entries();
+        entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.listed.clone()).collect()
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
+        self.0.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for Listed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (settings, stats) = (self.gate.settings(), self.gate.stats());
+        let limit = settings.limit.unwrap_or(Limit::Fixed(stats.limit));
+        write!(f, "gate {:?}: limit {limit} per {}", stats.name, stats.scope)?;
+        f.write_str(&describe(&settings, self.within.as_deref()))
+    }
+}
+
+/// What there is to say of a gate after its limit.
+pub fn describe(settings: &Settings, within: Option<&str>) -> String {
+    let queue = settings.queue.map_or_else(|| "calls".into(), |queue| format!("up to {queue}"));
+    let when_full = match (settings.policy, settings.max_wait) {
+        (Some(tidegate::PolicyKind::Shed), _) => "calls are refused".into(),
+        (_, Some(wait)) => format!("{queue} wait for {} at most", humantime::format_duration(wait)),
+        (_, None) => format!("{queue} wait for their turn"),
+    };
+    let parts = [
+        within.map(|outer| format!(", within {outer:?}")),
+        settings.key_limit.map(|limit| format!(", {limit} per key")),
+        settings.rate.map(|rate| format!(", rate {rate}")),
+        Some(format!("; when full, {when_full}")),
+    ];
+    parts.into_iter().flatten().collect()
+}

@@ -1,0 +1,127 @@
+//! `tidegate proxy` as a process: start-up, reloads and the drain.
+
+use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+
+use anyhow::Context;
+use tokio::{sync::watch, time::timeout};
+
+use crate::{
+    admin::{self, Reloads, Sidecar},
+    config::{Config, ProxyFlags},
+    gates::Gates,
+    logs::{self, announce},
+    platform::{self, Signal, Signals},
+    proxy::Proxy,
+    server,
+};
+
+/// With fewer, connections run out before a gate's default queue is full.
+const FEW_FILES: u64 = 4096;
+
+/// Serves until it is told to stop.
+pub async fn run(flags: ProxyFlags) -> anyhow::Result<ExitCode> {
+    let config = flags.load()?;
+    let mut signals = Signals::new()?;
+    let mut running = Running::start(config).await?;
+    while signals.next().await == Signal::Reload {
+        running.reload(&flags);
+    }
+    tokio::select! {
+        () = running.drain() => {}
+        () = async { while signals.next().await != Signal::Stop {} } => {
+            tracing::warn!("told again to stop: cutting the calls that still run");
+        }
+    }
+    running.gates.leave().await;
+    announce("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A proxy with its gates and its admin listener. Dropping it stops the proxy.
+pub struct Running {
+    /// Where callers connect.
+    pub address: SocketAddr,
+    /// Where the admin listener is.
+    pub admin: Option<SocketAddr>,
+    config: Config,
+    gates: Gates,
+    proxy: Arc<Proxy>,
+    reloads: watch::Sender<Reloads>,
+}
+
+impl Running {
+    /// Binds the listeners and starts serving.
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let files = platform::raise_open_file_limit();
+        let options = config.server.options(files);
+        if let Some(files) = files.filter(|files| *files < FEW_FILES) {
+            let callers = options.max_connections;
+            tracing::warn!(
+                "only {files} files may be open, for {callers} callers: raise `ulimit -Hn`"
+            );
+        }
+
+        let listener = server::bind("proxy", config.server.listen)?;
+        let address = listener.local_addr()?;
+        let gates = Gates::new(&config.store).await?;
+        let table = gates.arrange(&config.gates, |gates| config.table(gates))?;
+        describe(&config);
+        let proxy =
+            Arc::new(Proxy::start(listener, options, table).context("cannot start the proxy")?);
+
+        let (reloads, seen) = watch::channel(Reloads::default());
+        let watched = Arc::downgrade(&proxy);
+        let figures =
+            move || Some(Sidecar { proxy: watched.upgrade()?.stats(), reloads: *seen.borrow() });
+        let admin = admin::start_with(config.server.admin, &gates, figures).await?;
+        // Last, so that whoever waits for this line finds everything up.
+        server::announce("proxy", address);
+        Ok(Self { address, admin, config, gates, proxy, reloads })
+    }
+
+    fn reload(&mut self, flags: &ProxyFlags) {
+        let reloaded = flags.load().and_then(|next| {
+            self.config.allows_reload(&next)?;
+            self.gates.arrange(&next.gates, |gates| self.proxy.reload(next.table(gates)))?;
+            self.config = next;
+            Ok(())
+        });
+        self.reloads.send_modify(|reloads| {
+            reloads.applied += u64::from(reloaded.is_ok());
+            reloads.last_failed = reloaded.is_err();
+        });
+        match reloaded {
+            Ok(()) => {
+                describe(&self.config);
+                announce("reload done");
+            }
+            Err(error) => {
+                tracing::error!(target: logs::PACED, "reload refused, and nothing has changed: {error:#}");
+            }
+        }
+    }
+
+    async fn drain(&self) {
+        let grace = self.config.server.shutdown_grace;
+        self.gates.close();
+        announce(format_args!(
+            "stopping: running calls have {} to finish",
+            humantime::format_duration(grace)
+        ));
+        // A call whose caller has left has no connection, yet holds a slot that the store must not
+        // pass on.
+        let (drained, idle) =
+            tokio::join!(self.proxy.drain(grace), timeout(grace, self.gates.idle()));
+        if drained.cut > 0 || idle.is_err() {
+            tracing::warn!(
+                connections = drained.cut,
+                "the grace is over: cutting the calls that still run"
+            );
+        }
+    }
+}
+
+fn describe(config: &Config) {
+    config.routes().for_each(announce);
+    config.warnings().for_each(|warning| tracing::warn!("{warning}"));
+}
