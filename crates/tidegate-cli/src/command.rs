@@ -40,6 +40,8 @@ enum Command {
     },
     /// Work out a limit and a queue from throughput and latency
     Size(size::Flags),
+    /// Start an MCP server, and bound the tool calls that reach it over stdio
+    Mcp(Box<crate::mcp::stdio::Args>),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -54,6 +56,7 @@ impl Command {
             Self::Proxy(flags) => sidecar::run(*flags).await,
             Self::Check { file } => print(Config::read(&file)?.to_string()),
             Self::Size(flags) => print(size::report(&flags)?),
+            Self::Mcp(args) => crate::mcp::stdio::run(*args).await,
             Self::Completions { shell } => completions(shell),
         }
     }

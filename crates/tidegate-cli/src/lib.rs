@@ -9,6 +9,7 @@ mod demo;
 pub mod flags;
 pub mod gates;
 pub mod logs;
+pub mod mcp;
 pub mod platform;
 pub mod proxy;
 pub mod server;

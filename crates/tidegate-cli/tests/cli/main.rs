@@ -2,3 +2,4 @@
 
 mod commands;
 pub mod harness;
+mod mcp;

@@ -1,0 +1,197 @@
+//! The places in a message that the gate reads, and what it takes from each.
+
+use std::borrow::Cow;
+
+use tidegate::Key;
+
+use crate::mcp::message::{Id, Message, Method};
+
+/// A place in a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    Root,
+    Batch,
+    Message,
+    Version,
+    Id,
+    Method,
+    Params,
+    Result,
+    Error,
+    Tool,
+    Target,
+    TaskRequest,
+    Meta,
+    Revision,
+    ToolError,
+    ResultType,
+    NewTask,
+    Tasks,
+    ListedTask,
+    TaskId,
+    Status,
+    Elsewhere,
+}
+
+impl Place {
+    /// The place that a container opened here has, if its contents matter.
+    pub fn enter(self, is_array: bool) -> Option<Self> {
+        match (self, is_array) {
+            (Self::Root, true) => Some(Self::Batch),
+            (Self::Root, false) => Some(Self::Message),
+            (Self::Tasks, true) => Some(self),
+            (_, true) => None,
+            (_, false) => (!self.members().is_empty()).then_some(self),
+        }
+    }
+
+    /// The place of an array's elements.
+    pub fn element(self) -> Option<Self> {
+        match self {
+            Self::Batch => Some(Self::Message),
+            Self::Tasks => Some(Self::ListedTask),
+            _ => None,
+        }
+    }
+
+    fn members(self) -> &'static [(&'static str, Self)] {
+        const ID: (&str, Place) = ("taskId", Place::TaskId);
+        const STATUS: (&str, Place) = ("status", Place::Status);
+        match self {
+            Self::Message => &[
+                ("jsonrpc", Self::Version),
+                ("id", Self::Id),
+                ("method", Self::Method),
+                ("params", Self::Params),
+                ("result", Self::Result),
+                ("error", Self::Error),
+            ],
+            Self::Params => &[
+                ("name", Self::Tool),
+                ("requestId", Self::Target),
+                ("task", Self::TaskRequest),
+                ("_meta", Self::Meta),
+                ID,
+                STATUS,
+            ],
+            Self::Meta => &[("io.modelcontextprotocol/protocolVersion", Self::Revision)],
+            Self::Result => &[
+                ("isError", Self::ToolError),
+                ("resultType", Self::ResultType),
+                ("task", Self::NewTask),
+                ("tasks", Self::Tasks),
+                ID,
+                STATUS,
+            ],
+            Self::NewTask | Self::ListedTask => &[ID, STATUS],
+            _ => &[],
+        }
+    }
+}
+
+/// An array or object whose contents matter, while it is read.
+#[derive(Debug)]
+pub(super) struct Container {
+    pub place: Place,
+    /// A bit for each place that has been seen in it.
+    seen: u32,
+    task: Option<Key>,
+    /// Set by a final status: whether that is `completed`.
+    completed: Option<bool>,
+}
+
+impl Container {
+    pub fn new(place: Place) -> Self {
+        Self { place, seen: 0, task: None, completed: None }
+    }
+
+    /// The place of the member with this key, which is `None` if it was too long to keep.
+    pub fn member(&mut self, key: Option<&[u8]>, message: &mut Message) -> Place {
+        let key = key.and_then(text);
+        let members = self.place.members().iter();
+        let found = key.as_deref().and_then(|key| {
+            let (name, place) = members.clone().find(|(name, _)| could_be_read_as(key, name))?;
+            Some((*place, key == *name))
+        });
+        let Some((place, exact)) = found else {
+            if self.place == Place::Message && key.is_none_or(|key| key == "__proto__") {
+                message.ambiguity = Some("it has a member whose name parsers do not agree on");
+            }
+            return Place::Elsewhere;
+        };
+        if !exact || self.seen & 1 << place as u32 != 0 {
+            if self.place == Place::Message {
+                message.ambiguity = Some("it has a JSON-RPC member twice, or in the wrong case");
+            }
+            message.tool_is_ambiguous |= place == Place::Tool;
+        }
+        self.seen |= 1 << place as u32;
+        if exact { place } else { Place::Elsewhere }
+    }
+
+    /// Takes in a member's value, which is `None` for an array, an object or a very long string.
+    pub fn value(&mut self, place: Place, json: Option<&[u8]>, message: &mut Message) {
+        let text = || json.and_then(text);
+        match place {
+            _ if json == Some(b"null") => {}
+            Place::Version => message.versioned = text().is_some_and(|text| text == "2.0"),
+            Place::Id => message.id = json.and_then(Id::parse),
+            Place::Method => {
+                let name = text().filter(|name| !name.contains('\0'));
+                if name.is_none() {
+                    message.ambiguity = Some("its method is not a plain string");
+                }
+                message.method = Some(name.map_or(Method::Other, |name| Method::of(&name)));
+            }
+            Place::Error => message.error = true,
+            Place::Tool => message.tool = text().map(Cow::into_owned),
+            Place::Target => message.target = json.and_then(Id::parse),
+            Place::TaskRequest => message.wants_task = true,
+            Place::Revision => message.modern = true,
+            Place::ToolError => message.tool_error = json == Some(b"true"),
+            Place::ResultType => message.starts_task |= text().is_some_and(|kind| kind == "task"),
+            Place::NewTask => message.starts_task = true,
+            Place::TaskId => self.task = text().map(|id| id.as_bytes().into()),
+            Place::Status => {
+                self.completed = match text().as_deref() {
+                    Some("completed") => Some(true),
+                    Some("failed" | "cancelled") => Some(false),
+                    _ => None,
+                };
+            }
+            _ => {}
+        }
+    }
+
+    pub fn close(self, message: &mut Message) {
+        /// Far more than a page of `tasks/list` holds.
+        const MOST_TASKS: usize = 4096;
+        let Some(task) = self.task else { return };
+        if self.place != Place::ListedTask {
+            message.task = Some(task);
+        }
+        if message.ended_tasks.len() < MOST_TASKS {
+            message.ended_tasks.extend(self.completed.map(|completed| (task, completed)));
+        }
+    }
+}
+
+/// Go's `encoding/json` and cJSON match keys in any case, and C strings end at a NUL.
+fn could_be_read_as(key: &str, name: &str) -> bool {
+    let letters = key.chars().take_while(|letter| *letter != '\0');
+    // The long s and the Kelvin sign are the two other letters that fold to ASCII ones.
+    let folded = letters.map(|letter| match letter {
+        '\u{17f}' => 's',
+        '\u{212a}' => 'k',
+        _ => letter.to_ascii_lowercase(),
+    });
+    folded.eq(name.chars().map(|letter| letter.to_ascii_lowercase()))
+}
+
+fn text(json: &[u8]) -> Option<Cow<'_, str>> {
+    if json.contains(&b'\\') {
+        serde_json::from_slice(json).map(Cow::Owned).ok()
+    } else {
+        serde_json::from_slice(json).map(Cow::Borrowed).ok()
+    }
+}

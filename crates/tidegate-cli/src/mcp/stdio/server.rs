@@ -1,0 +1,81 @@
+//! The server's process, from its start to the end of all that it started.
+
+use std::{
+    ffi::OsString,
+    io,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use anyhow::Context;
+use tokio::{
+    process::{Child, ChildStdin, ChildStdout, Command},
+    sync::oneshot,
+};
+
+use super::family::Family;
+
+/// From SIGTERM to SIGKILL. Clients allow us 2 s between theirs.
+const TERM_GRACE: Duration = Duration::from_millis(1500);
+/// Nothing tells us when another process's children end.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+pub(super) struct Server {
+    child: Child,
+    family: Family,
+}
+
+/// How the server ended.
+pub(super) struct Ended {
+    pub status: ExitStatus,
+    pub was_stopped: bool,
+}
+
+impl Ended {
+    /// The status to exit with: the server's, as a shell would give it, unless it was told to stop.
+    pub fn code(&self) -> u8 {
+        #[cfg(unix)]
+        if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&self.status) {
+            return if self.was_stopped { 0 } else { 128 + signal as u8 };
+        }
+        let own = self.status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        if self.was_stopped { 0 } else { own }
+    }
+}
+
+impl Server {
+    /// Starts it with our environment, directory and standard error.
+    pub fn start(words: &[OsString]) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
+        let (program, args) = words.split_first().context("the server's command is missing")?;
+        let mut command = Command::new(program);
+        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (mut child, family) = Family::found(&mut command).with_context(|| {
+            let is_phrase = args.is_empty() && program.to_string_lossy().contains(' ');
+            let hint = if is_phrase { " (each word must be an argument of its own)" } else { "" };
+            format!("cannot start the server {program:?}{hint}")
+        })?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok((Self { child, family }, input, output))
+    }
+
+    /// Waits until it exits or `stop` fires, and then ends it and its descendants.
+    pub async fn outlive(mut self, stop: oneshot::Receiver<()>) -> io::Result<Ended> {
+        let was_stopped = tokio::select! {
+            biased;
+            _ = self.child.wait() => false,
+            _ = stop => true,
+            never = self.family.bury_orphans() => match never {},
+        };
+        self.family.terminate();
+        let all_gone = async {
+            let _ = self.child.wait().await;
+            while self.family.lives() {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        let _ = tokio::time::timeout(TERM_GRACE, all_gone).await;
+        let _ = self.child.start_kill();
+        let status = self.child.wait().await?;
+        Ok(Ended { status, was_stopped })
+    }
+}
