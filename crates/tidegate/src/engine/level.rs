@@ -242,9 +242,8 @@ impl Level {
             self.holds.record(now - started);
         }
         if let Some(adaptive) = &mut self.adaptive {
-            let (weight, in_flight, backlog) =
-                (hold.weight as usize, self.in_flight, self.waiting.calls > 0);
-            adaptive.observe(Sample { started, now, weight, in_flight, backlog, signal });
+            let (weight, in_flight) = (hold.weight as usize, self.in_flight);
+            adaptive.observe(Sample { started, now, weight, in_flight, signal });
         }
     }
 

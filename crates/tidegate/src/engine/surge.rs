@@ -50,9 +50,14 @@ impl Surge {
         }
     }
 
+    /// Whether callers would wait this long, and then for a call of `hold`, with time to spare.
+    pub fn can_wait(&self, wait: Nanos, hold: Nanos) -> bool {
+        (wait as f64) < (self.patience - hold as f64) / 2.0
+    }
+
     /// Whether a waiter of this age would probably be given up on before its call ends. One that
     /// has far outlasted the others' patience has shown that it has more.
     pub fn is_stale(&self, age: Nanos, hold: Nanos) -> bool {
-        ((self.patience - hold as f64) / 2.0..self.patience * 1.5).contains(&(age as f64))
+        !self.can_wait(age, hold) && (age as f64) < self.patience * 1.5
     }
 }
