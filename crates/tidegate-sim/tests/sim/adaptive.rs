@@ -1,0 +1,166 @@
+use std::time::Duration;
+
+use tidegate::{Limit, PolicyKind};
+use tidegate_sim::{Arrivals, Change, Dependency, Fate, Load, Run, Scenario, nanos};
+
+use crate::worlds::{
+    Score, World, awkward, extremes, interlude, ms, noisy, queues, refuses, saturated, secs,
+    shifted, standard,
+};
+
+/// Keeps a debug build quick. The benchmark runs every world in full.
+fn shortened(worlds: Vec<World>) -> impl Iterator<Item = World> {
+    worlds.into_iter().map(|(name, mut world)| {
+        let calls = world.dependency.throughput() * world.length.as_secs_f64();
+        let share = if calls > 100_000.0 { 30_000.0 / calls } else { 1.0 };
+        world.length = world.length.mul_f64(share);
+        world.changes.iter_mut().for_each(|(at, _)| *at = at.mul_f64(share));
+        (name, world)
+    })
+}
+
+fn assert_at_goal(worlds: impl IntoIterator<Item = World>) {
+    for (name, world) in worlds {
+        let score = Score::of(&world);
+        assert!(score.meets_goal(), "{name}: {score:?}");
+    }
+}
+
+/// The limits in force from one time to another.
+fn limits(run: &Run, from: Duration, to: Duration) -> Vec<usize> {
+    let changes = run.limits.iter().filter(|(at, _)| (nanos(from)..nanos(to)).contains(at));
+    run.limit_at(nanos(from)).into_iter().chain(changes.map(|(_, limit)| *limit)).collect()
+}
+
+fn with_load(world: Scenario, arrivals: Arrivals) -> Scenario {
+    Scenario { loads: vec![Load::new(arrivals)], ..world }
+}
+
+#[test]
+fn it_finds_the_capacity_of_each_kind_of_dependency() {
+    assert_at_goal(shortened(standard()));
+}
+
+#[test]
+fn it_follows_a_lasting_rise_in_latency() {
+    assert_at_goal(shortened(standard()).map(|(name, world)| (name, shifted(world, 2.0))));
+}
+
+#[test]
+fn it_follows_a_lasting_fall_in_latency() {
+    assert_at_goal(shortened(standard()).map(|(name, world)| (name, shifted(world, 0.5))));
+}
+
+#[test]
+fn unrelated_refusals_cost_no_throughput() {
+    for (name, world) in shortened(standard()) {
+        let score = Score::of(&noisy(world, 0.03));
+        assert!(score.throughput >= 0.9, "{name}: {score:?}");
+    }
+}
+
+#[test]
+fn it_works_from_4_slots_to_200_and_from_5_ms_to_20_s() {
+    assert_at_goal(extremes());
+}
+
+#[test]
+fn it_stays_within_a_quota_and_follows_a_drop_under_long_calls() {
+    assert_at_goal(awkward());
+}
+
+#[test]
+fn it_does_not_grow_while_callers_are_idle() {
+    let world = with_load(saturated(queues(100, ms(50), 0.25), secs(600)), Arrivals::Poisson(20.0));
+    assert_eq!(world.run().unwrap().limits, [(0, 16)]);
+}
+
+#[test]
+fn bursts_get_the_whole_capacity_and_no_more() {
+    for dependency in [queues(40, ms(50), 0.25), refuses(40, ms(50), 0.25)] {
+        let world = with_load(saturated(dependency, secs(500)), Arrivals::Bursts(300, secs(5)));
+        let mut ideal = world.clone();
+        ideal.gates[0].limit = Some(Limit::Fixed(40));
+        let mean_time = |world: &Scenario| {
+            let calls = world.run().unwrap().calls;
+            let answered = calls[6000..].iter().filter(|call| call.fate == Fate::Answered);
+            answered.clone().map(|call| call.ended - call.arrived).sum::<u64>()
+                / answered.count() as u64
+        };
+        let score = Score::of(&world);
+        assert!(score.latency <= 1.5 && score.overloaded <= 0.05, "{score:?}");
+        assert!(mean_time(&world) * 9 <= mean_time(&ideal) * 10);
+    }
+}
+
+#[test]
+fn a_long_overload_with_fast_errors_does_not_raise_it_and_a_lull_rejects_nobody() {
+    let dependency = Dependency { failing: 0.1, ..queues(20, ms(400), 0.25) };
+    let (overload, capacity) = (secs(1800), dependency.throughput() / 0.9);
+    let mut world = saturated(dependency, secs(2400));
+    world.gates[0].policy = Some(PolicyKind::Shed);
+    world.loads = vec![
+        Load { until: overload, ..Load::new(Arrivals::Poisson(1.3 * capacity)) },
+        Load { from: overload + secs(2), ..Load::new(Arrivals::Poisson(0.3 * capacity)) },
+    ];
+    let run = world.run().unwrap();
+
+    let mean = |from: u64| {
+        (from..from + 500).filter_map(|at| run.limit_at(nanos(secs(at)))).sum::<usize>() / 500
+    };
+    assert!(mean(1300) <= mean(100) + 1, "from {} to {}", mean(100), mean(1300));
+    assert!(Score::between(&world, &run, secs(1300), overload).meets_goal());
+    let mut light = run.calls.iter().filter(|call| call.load == 1);
+    assert!(light.all(|call| call.started.is_some()));
+}
+
+#[test]
+fn errors_teach_it_nothing() {
+    let dependency = queues(20, ms(50), 0.25);
+    let broken = Dependency { failing: 1.0, ..dependency };
+    let world = interlude(saturated(dependency, secs(30)), secs(10), secs(13), broken);
+    let run = Scenario { limit_interval: ms(10), ..world.clone() }.run().unwrap();
+
+    assert_eq!(limits(&run, ms(10_200), secs(13)).len(), 1);
+    assert!(Score::between(&world, &run, secs(13), secs(30)).meets_goal());
+}
+
+#[test]
+fn it_probes_an_outage_with_one_call_and_is_back_within_twenty_rounds() {
+    for (time, error_latency) in [(ms(50), ms(1)), (secs(20), ms(200))] {
+        for dependency in [queues(50, time, 0.25), refuses(50, time, 0.25)] {
+            let dependency = Dependency { error_latency, ..dependency };
+            let down = Dependency { refusing: 1.0, ..dependency };
+            let world = interlude(saturated(dependency, time * 200), time * 100, time * 120, down);
+            let run = Scenario { limit_interval: time / 4, ..world.clone() }.run().unwrap();
+
+            assert_eq!(limits(&run, time * 105, time * 120), [1]);
+            let score = Score::between(&world, &run, time * 140, time * 200);
+            assert!(score.meets_goal(), "{dependency:?}: {score:?}");
+        }
+    }
+}
+
+#[test]
+fn calls_that_fail_together_cost_one_cut() {
+    let mut world = saturated(queues(100, ms(50), 0.25), secs(10));
+    world.changes.push((secs(5), Change::DropsEverything));
+    let run = Scenario { limit_interval: Duration::ZERO, ..world.clone() }.run().unwrap();
+
+    assert!(run.calls.iter().filter(|call| call.fate == Fate::Overloaded).count() >= 100);
+    let lowest = limits(&run, secs(5), ms(5200)).into_iter().min().unwrap();
+    assert!(lowest >= 80, "{lowest}");
+    assert!(Score::between(&world, &run, ms(5200), secs(10)).meets_goal());
+}
+
+#[test]
+fn it_keeps_to_its_bounds() {
+    for (capacity, expected) in [(2, 6), (100, 12)] {
+        let mut world = saturated(refuses(capacity, ms(50), 0.25), secs(10));
+        world.gates[0].limit = Some(Limit::Adaptive { min: 6, max: 12 });
+        let run = Scenario { limit_interval: Duration::ZERO, ..world }.run().unwrap();
+
+        assert!(run.limits.iter().all(|(_, limit)| (6..=12).contains(limit)));
+        assert!(run.limits.iter().any(|(_, limit)| *limit == expected));
+    }
+}
