@@ -40,34 +40,33 @@ const LAST_LOOK_BYTES: usize = 1 << 20;
 const SHORTEST_LINGER: Duration = Duration::from_millis(250);
 const LONGEST_LINGER: Duration = Duration::from_secs(5);
 
-/// How far apart a stream's writes are.
-#[derive(Clone, Copy)]
-pub(crate) struct Pace {
-    last: Option<Instant>,
+/// Until a stream shows its pace, this gap gives it a linger of a second.
+const UNKNOWN_GAP: Duration = Duration::from_millis(400);
+
+/// How far apart a stream's writes are. Boxed, as it would swell every response and few are streams.
+#[derive(Default)]
+pub(crate) struct Pace(Option<Box<Writes>>);
+
+struct Writes {
+    last: Instant,
     /// The longest recent gap. It decays, so that a slow first token is soon forgotten.
     gap: Duration,
 }
 
 impl Pace {
-    /// Until it shows its pace, a stream is given a linger of a second.
-    pub const UNSTARTED: Self = Self { last: None, gap: Duration::from_millis(400) };
-
-    pub fn started() -> Self {
-        Self { last: Some(Instant::now()), ..Self::UNSTARTED }
+    pub fn start(&mut self) {
+        self.0 = Some(Box::new(Writes { last: Instant::now(), gap: UNKNOWN_GAP }));
     }
 
     pub fn tick(&mut self) {
+        let Some(writes) = &mut self.0 else { return self.start() };
         let now = Instant::now();
-        *self = Self { last: Some(now), gap: self.silence(now).max(self.gap * 3 / 4) };
-    }
-
-    fn silence(self, now: Instant) -> Duration {
-        self.last.map_or(Duration::ZERO, |last| now.saturating_duration_since(last))
+        **writes = Writes { last: now, gap: (now - writes.last).max(writes.gap * 3 / 4) };
     }
 
     /// The first write to a closed socket succeeds and the second fails: two gaps, and a margin.
     fn linger(self) -> Duration {
-        let gap = self.gap.max(self.silence(Instant::now()));
+        let gap = self.0.map_or(UNKNOWN_GAP, |writes| writes.gap.max(writes.last.elapsed()));
         (gap * 5 / 2).clamp(SHORTEST_LINGER, LONGEST_LINGER)
     }
 }
@@ -129,7 +128,7 @@ pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
 #[cold]
 pub(crate) fn lost_call(permit: Permit) {
     if let Some(terms) = leave(&permit) {
-        detach(linger(permit, Pace::UNSTARTED, terms.call_timeout));
+        detach(linger(permit, Pace::default(), terms.call_timeout));
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, header::CONTENT_LENGTH};
+use http::{Response, header::CONTENT_LENGTH};
 use http_body::{Body, Frame, SizeHint};
 use tidegate::{Permit, Reason, Signal};
 
@@ -64,31 +64,27 @@ pub(crate) struct Held {
 
 impl Held {
     #[inline]
-    pub fn new(permit: Permit, signal: Signal, headers: &HeaderMap, body: &impl Body) -> Self {
-        let stated = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-        let left = body.size_hint().exact().or_else(stated);
-        let pace = if left.is_some() { Pace::UNSTARTED } else { Pace::started() };
+    pub fn new(permit: Permit, signal: Signal, response: &Response<impl Body>) -> Self {
+        let stated = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let left = response.body().size_hint().exact().or_else(stated);
+        let mut pace = Pace::default();
+        if left.is_none() {
+            pace.start();
+        }
         Self { permit, signal: Some(signal), left, pace }
     }
 
     pub fn upgraded(permit: Permit) -> Self {
-        Self { permit, signal: None, left: Some(0), pace: Pace::UNSTARTED }
+        Self { permit, signal: None, left: Some(0), pace: Pace::default() }
     }
 
+    /// Takes note of what `body` gave, and says whether that was its end.
     #[inline]
-    fn release(self) {
-        if let Some(signal) = self.signal {
-            self.permit.report(signal);
-        }
-    }
-
-    /// Takes note of what `body` gave, and returns the permit if that was its end.
-    #[inline]
-    fn after<B: Body>(
-        mut self,
+    fn ends_with<B: Body>(
+        &mut self,
         next: Option<&Result<Frame<Bytes>, B::Error>>,
         body: &B,
-    ) -> Option<Self> {
+    ) -> bool {
         let ending = match next {
             None => None,
             Some(Err(_)) => Some(Signal::Failed),
@@ -96,7 +92,7 @@ impl Held {
                 Some(data) if !body.is_end_stream() => {
                     self.left = self.left.map(|left| left.saturating_sub(data.len() as u64));
                     self.pace.tick();
-                    return Some(self);
+                    return false;
                 }
                 _ => frame.trailers_ref().and_then(signal_of_trailers),
             },
@@ -104,8 +100,7 @@ impl Held {
         if self.signal == Some(Signal::Success) {
             self.signal = ending.or(self.signal);
         }
-        self.release();
-        None
+        true
     }
 }
 
@@ -113,12 +108,12 @@ impl<B: Payload> GateBody<B> {
     /// Wraps a body that holds no permit, for a route that bypasses the layer.
     #[inline]
     pub fn ungated(body: B) -> Self {
-        Self { source: Source::Service(body), held: None }
+        Self::new(body, None)
     }
 
     #[inline]
-    pub(crate) fn gated(body: B, held: Held) -> Self {
-        Self { source: Source::Service(body), held: Some(held) }
+    pub(crate) fn new(body: B, held: Option<Held>) -> Self {
+        Self { source: Source::Service(body), held }
     }
 
     pub(crate) fn own(bytes: Bytes, origin: Origin) -> Self {
@@ -138,6 +133,15 @@ impl<B: Payload> GateBody<B> {
     /// A 101 response has its permit until its body is dropped, so a tunnel can take it from there.
     pub fn take_permit(&mut self) -> Option<Permit> {
         self.held.take().map(|held| held.permit)
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        if self.held.is_some()
+            && let Some(Held { permit, signal: Some(signal), .. }) = self.held.take()
+        {
+            permit.report(signal);
+        }
     }
 
     /// Whether the work behind it has yet to be seen to end.
@@ -185,13 +189,14 @@ impl<B: Payload> Body for GateBody<B> {
                 return Poll::Ready(rest.map(|rest| Ok(Frame::data(rest))));
             }
         };
-        // Taken out while the body is polled: a panic then ends the call instead of abandoning it.
-        let held = this.held.take();
+        let Some(held) = &mut this.held else { return Pin::new(body).poll_frame(cx) };
+        // Marked as over while it is polled: a panic then ends the call instead of abandoning it.
+        let before = (held.left.replace(0), held.signal.take());
         let polled = Pin::new(&mut *body).poll_frame(cx);
-        this.held = match &polled {
-            Poll::Ready(next) => held.and_then(|held| held.after(next.as_ref(), body)),
-            Poll::Pending => held,
-        };
+        (held.left, held.signal) = before;
+        if matches!(&polled, Poll::Ready(next) if held.ends_with(next.as_ref(), body)) {
+            this.release();
+        }
         polled
     }
 
@@ -217,8 +222,8 @@ impl<B: Payload> Drop for GateBody<B> {
     fn drop(&mut self) {
         if self.is_under_way() {
             abandon::body(abandon::Unread::new(std::mem::take(self)));
-        } else if let Some(held) = self.held.take() {
-            held.release();
+        } else {
+            self.release();
         }
     }
 }

@@ -97,19 +97,17 @@ pub(crate) struct Deadline {
 }
 
 impl Deadline {
-    /// `None`, and no clock is read, unless the request states a timeout.
+    /// One pass over a request's few names, which costs less than hashing these three.
     #[inline]
-    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
-        // One pass over a request's few names costs less than hashing these three.
-        let is_timeout = |name: &str| Header::ALL.iter().any(|header| header.name() == name);
-        if headers.keys().any(|name| is_timeout(name.as_str())) {
-            Self::read(headers)
-        } else {
-            Ok(None)
-        }
+    pub fn is_stated(headers: &HeaderMap) -> bool {
+        headers.keys().any(|name| Header::ALL.iter().any(|header| header.name() == name.as_str()))
     }
 
-    fn read(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
+    /// `None`, and no clock is read, unless the request states a timeout.
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
+        if !Self::is_stated(headers) {
+            return Ok(None);
+        }
         let mut stated = [None; 3];
         for (header, earliest) in Header::ALL.into_iter().zip(&mut stated) {
             for value in headers.get_all(header.name()) {

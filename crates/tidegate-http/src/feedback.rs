@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, response::Parts};
+use http::{HeaderMap, Response, StatusCode};
 use tidegate::{Permit, Signal};
 
 use crate::{
@@ -22,7 +22,8 @@ const BACK_OFF: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Pauses {
-    max_pause: Duration,
+    /// Not a `Duration`: this rides in every call's future.
+    max_pause_ms: u32,
     on_503: bool,
 }
 
@@ -30,12 +31,12 @@ impl Pauses {
     /// Pauses on a 429, for at most 60 s.
     pub const fn new() -> Self {
         // The window of a per-minute quota.
-        Self { max_pause: Duration::from_secs(60), on_503: false }
+        Self { max_pause_ms: 60_000, on_503: false }
     }
 
     /// The longest pause, whatever a hint says. Zero turns pauses off.
-    pub const fn max_pause(self, max_pause: Duration) -> Self {
-        Self { max_pause, ..self }
+    pub fn max_pause(self, max_pause: Duration) -> Self {
+        Self { max_pause_ms: max_pause.as_millis().try_into().unwrap_or(u32::MAX), ..self }
     }
 
     /// Whether a 503 or gRPC `UNAVAILABLE` that has a hint pauses the whole gate. It is off by
@@ -44,12 +45,13 @@ impl Pauses {
         Self { on_503, ..self }
     }
 
-    pub(crate) fn apply(self, head: &Parts, permit: &Permit) {
-        let hint = || retry_hint(&head.headers).filter(|hint| !hint.is_zero());
+    pub(crate) fn apply(self, status: StatusCode, headers: &HeaderMap, permit: &Permit) {
+        let hint = || retry_hint(headers).filter(|hint| !hint.is_zero());
+        let max_pause = Duration::from_millis(self.max_pause_ms.into());
         let capped = |pause: Option<Duration>| {
-            pause.map(|pause| pause.min(self.max_pause)).filter(|pause| !pause.is_zero())
+            pause.map(|pause| pause.min(max_pause)).filter(|pause| !pause.is_zero())
         };
-        let (key, gate) = match (head.status, grpc_status(&head.headers)) {
+        let (key, gate) = match (status, grpc_status(headers)) {
             (StatusCode::TOO_MANY_REQUESTS, _) => (hint().or(Some(BACK_OFF)), None),
             (_, Some(code::RESOURCE_EXHAUSTED)) => (hint(), None),
             (StatusCode::SERVICE_UNAVAILABLE, _) | (_, Some(code::UNAVAILABLE)) if self.on_503 => {
@@ -80,16 +82,16 @@ pub struct Unseen;
 
 /// How the call went, as far as its head tells. A [`Signal`] among its extensions overrides that.
 #[inline]
-pub(crate) fn signal_of_head(head: &Parts) -> Signal {
-    if let Some(signal) = head.extensions.get() {
+pub(crate) fn signal_of_head<B>(response: &Response<B>) -> Signal {
+    if let Some(signal) = response.extensions().get() {
         return *signal;
     }
-    match head.status.as_u16() {
+    match response.status().as_u16() {
         429 | 503 | 504 => Signal::Overloaded,
         // Errors are often quick, and their times would teach a latency that real work cannot meet.
         400.. => Signal::Failed,
-        _ if Wire::of(&head.headers) == Wire::Http => Signal::Success,
-        _ => signal_of_trailers(&head.headers).unwrap_or(Signal::Success),
+        _ if Wire::of(response.headers()) == Wire::Http => Signal::Success,
+        _ => signal_of_trailers(response.headers()).unwrap_or(Signal::Success),
     }
 }
 

@@ -28,7 +28,9 @@ type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
 #[must_use]
 pub struct GateLayer(pub(crate) Arc<Config>);
 
+/// Aligned away from its `Arc`'s count, which axum's clone for every call keeps moving between cores.
 #[derive(Clone)]
+#[repr(align(128))]
 pub(crate) struct Config {
     pub gate: Gate,
     pub classify: Option<Arc<Classify>>,

@@ -31,8 +31,8 @@ impl<E> Slot<E> {
         result: Result<Response<B>, E>,
     ) -> Result<Response<GateBody<B>>, E> {
         let Self { permit, pauses, is_head, gave_up } = self;
-        let (head, body) = match result {
-            Ok(response) => response.into_parts(),
+        let response = match result {
+            Ok(response) => response,
             Err(error) => {
                 if gave_up(&error) {
                     abandon::lost_call(permit);
@@ -42,27 +42,26 @@ impl<E> Slot<E> {
                 return Err(error);
             }
         };
-        let signal = signal_of_head(&head);
+        let signal = signal_of_head(&response);
         // Before the permit returns, or the next waiter would run into the same refusal.
         if let Some(pauses) = pauses.filter(|_| signal == Signal::Overloaded) {
-            pauses.apply(&head, &permit);
+            pauses.apply(response.status(), response.headers(), &permit);
         }
         let has_no_body = is_head
-            || body.is_end_stream()
-            || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-        let body = if head.extensions.get::<Unseen>().is_some() {
+            || response.body().is_end_stream()
+            || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let held = if response.extensions().get::<Unseen>().is_some() {
             permit.release_unseen();
-            GateBody::ungated(body)
-        } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
-            GateBody::gated(body, Held::upgraded(permit))
+            None
+        } else if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            Some(Held::upgraded(permit))
         } else if has_no_body {
             permit.report(signal);
-            GateBody::ungated(body)
+            None
         } else {
-            let held = Held::new(permit, signal, &head.headers, &body);
-            GateBody::gated(body, held)
+            Some(Held::new(permit, signal, &response))
         };
-        Ok(Response::from_parts(head, body))
+        Ok(response.map(|body| GateBody::new(body, held)))
     }
 }
 
@@ -76,14 +75,16 @@ impl<F, B, E> Call<B, E> for F where F: Future<Output = Result<Response<B>, E>> 
 
 /// A call and its permit. Dropped before the answer, it abandons the call as the gate's settings say.
 pub(crate) struct Running<B: Payload, E: 'static> {
-    /// Boxed so that it can still move to a task once it has been polled. An exempt call has no slot.
-    call: Option<(Pin<Box<dyn Call<B, E>>>, Option<Slot<E>>)>,
+    /// Boxed so that it can still move to a task once it has been polled.
+    call: Option<Pin<Box<dyn Call<B, E>>>>,
+    /// An exempt call has none.
+    slot: Option<Slot<E>>,
 }
 
 impl<B: Payload, E> Running<B, E> {
     #[inline]
     pub fn new(call: impl Call<B, E>, slot: Option<Slot<E>>) -> Self {
-        Self { call: Some((Box::pin(call), slot)) }
+        Self { call: Some(Box::pin(call)), slot }
     }
 }
 
@@ -93,13 +94,13 @@ impl<B: Payload, E> Future for Running<B, E> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Taken out while it is polled: a panic then ends the call instead of abandoning it.
-        let (mut call, slot) = self.call.take().expect("a call was polled after it had completed");
+        let mut call = self.call.take().expect("a call was polled after it had completed");
         let Poll::Ready(result) = call.as_mut().poll(cx) else {
-            self.call = Some((call, slot));
+            self.call = Some(call);
             return Poll::Pending;
         };
         drop(call);
-        Poll::Ready(match slot {
+        Poll::Ready(match self.slot.take() {
             Some(slot) => slot.answered(result),
             None => result.map(|response| response.map(GateBody::ungated)),
         })
@@ -109,7 +110,9 @@ impl<B: Payload, E> Future for Running<B, E> {
 impl<B: Payload, E> Drop for Running<B, E> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((call, Some(slot))) = self.call.take() {
+        if let Some(call) = self.call.take()
+            && let Some(slot) = self.slot.take()
+        {
             abandon::call(call, slot);
         }
     }

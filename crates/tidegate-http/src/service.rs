@@ -1,15 +1,15 @@
-//! The gated service. A call that need not wait takes a short path, and the rest an async one.
+//! The gated service. Only a call that waits or has a deadline pays for a clone or a timer.
 
 use std::{
     fmt,
     future::poll_fn,
     pin::Pin,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
-use tidegate::{Permit, Rejected, Turn};
+use tidegate::{Permit, Rejected, Turn, Waiter};
 use tokio::time::timeout_at;
 use tower_service::Service;
 
@@ -50,46 +50,132 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<R>) -> Self::Future {
+    fn call(&mut self, request: Request<R>) -> Self::Future {
         let config = &*self.layer.0;
-        let mut call = None;
-        if let Some(classify) = &config.classify {
-            let (head, body) = request.into_parts();
-            call = classify(&head, config.gate.request());
-            request = Request::from_parts(head, body);
-            if call.is_none() {
-                return self.start(request, None);
-            }
+        if config.classify.is_some() || Deadline::is_stated(request.headers()) {
+            return self.call_on_terms(request);
         }
-        let deadline = match Deadline::of(request.headers()) {
-            Ok(deadline) => deadline,
-            Err(bad) => return GateFuture::ready(Ok(bad_timeout(&bad, &request))),
-        };
-        if let Some(deadline) = &deadline {
-            call = Some(deadline.bound(call.unwrap_or_else(|| config.gate.request())));
-        }
-        match call.map_or_else(|| config.gate.join(), tidegate::Request::join) {
-            Ok(Turn::Now(permit)) if deadline.is_none() => self.start(request, Some(permit)),
-            Ok(turn) => GateFuture::later(self.clone().take_turn(request, turn, deadline)),
-            Err(rejected) => GateFuture::ready(Ok(config.refuse(&rejected, request))),
+        match config.gate.join() {
+            Ok(Turn::Now(permit)) => self.start(request, Some(permit)),
+            turn => self.take_turn(request, turn, None),
         }
     }
 }
 
+/// The bounds above, under one name.
+trait Inner<R, B>:
+    Service<Request<R>, Response = Response<B>, Future: Send + 'static, Error: Send + 'static>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S, R, B> Inner<R, B> for S
+where
+    S: Service<Request<R>, Response = Response<B>, Future: Send + 'static, Error: Send + 'static>,
+    S: Clone + Send + 'static,
+{
+}
+
 impl<S> GateService<S> {
-    /// Calls the inner service now if it is ready, and without a clone of it.
+    /// Out of line, since each branch that moves a request adds copies of it to the plain path.
+    #[inline(never)]
+    fn call_on_terms<R: Send + 'static, B: Payload>(
+        &mut self,
+        request: Request<R>,
+    ) -> GateFuture<B, S::Error>
+    where
+        S: Inner<R, B>,
+    {
+        let (config, (head, body)) = (&*self.layer.0, request.into_parts());
+        let call = match &config.classify {
+            Some(classify) => classify(&head, config.gate.request()),
+            None => Some(config.gate.request()),
+        };
+        let request = Request::from_parts(head, body);
+        let Some(call) = call else { return self.start(request, None) };
+        match Deadline::of(request.headers()) {
+            Ok(None) => self.take_turn(request, call.join(), None),
+            Ok(Some(deadline)) => {
+                self.take_turn(request, deadline.bound(call).join(), Some(deadline))
+            }
+            Err(bad) => GateFuture::ready(Ok(bad_timeout(&bad, &request))),
+        }
+    }
+
+    #[inline(never)]
+    fn take_turn<R: Send + 'static, B: Payload>(
+        &mut self,
+        request: Request<R>,
+        turn: Result<Turn, Rejected>,
+        deadline: Option<Deadline>,
+    ) -> GateFuture<B, S::Error>
+    where
+        S: Inner<R, B>,
+    {
+        match turn {
+            Ok(Turn::Now(permit)) => self.run(request, permit, deadline.as_ref()),
+            Ok(Turn::Later(waiter)) => self.clone().wait(request, waiter, deadline),
+            Err(rejected) => GateFuture::ready(Ok(self.layer.0.refuse(&rejected, request))),
+        }
+    }
+
+    fn wait<R: Send + 'static, B: Payload>(
+        mut self,
+        request: Request<R>,
+        mut waiter: Waiter,
+        deadline: Option<Deadline>,
+    ) -> GateFuture<B, S::Error>
+    where
+        S: Inner<R, B>,
+    {
+        let mut request = Some(request);
+        // Not an async block, which would have room for the request twice in every waiter.
+        GateFuture(State::Waiting(Box::new(move |cx| {
+            let answer = ready!(Pin::new(&mut waiter).poll(cx));
+            let mut request = request.take().expect("a waiter is answered once");
+            if let Some(deadline) = deadline.filter(|_| answer.is_ok()) {
+                deadline.pass_on(request.headers_mut());
+            }
+            Poll::Ready(match answer {
+                Ok(permit) => self.run(request, permit, deadline.as_ref()),
+                Err(rejected) => GateFuture::ready(Ok(self.layer.0.refuse(&rejected, request))),
+            })
+        })))
+    }
+
+    /// Starts an admitted call, which its caller awaits until its deadline.
     #[inline]
-    fn start<R, B>(
+    fn run<R: Send + 'static, B: Payload>(
+        &mut self,
+        request: Request<R>,
+        permit: Permit,
+        deadline: Option<&Deadline>,
+    ) -> GateFuture<B, S::Error>
+    where
+        S: Inner<R, B>,
+    {
+        let Some(deadline) = deadline else { return self.start(request, Some(permit)) };
+        let (wire, answer_by) = (Wire::of(request.headers()), deadline.answer_by());
+        let running = self.start(request, Some(permit));
+        GateFuture::boxed(async move {
+            timeout_at(answer_by, running).await.unwrap_or_else(|_| {
+                let detail = "the deadline passed while the call was running";
+                Ok(own(wire.error(StatusCode::GATEWAY_TIMEOUT, detail), Origin::DeadlinePassed))
+            })
+        })
+    }
+
+    /// Calls the inner service now if it is ready, and without a clone of it.
+    #[inline(always)]
+    fn start<R: Send + 'static, B: Payload>(
         &mut self,
         request: Request<R>,
         permit: Option<Permit>,
     ) -> GateFuture<B, S::Error>
     where
-        S: Service<Request<R>, Response = Response<B>> + Clone + Send + 'static,
-        S::Future: Send + 'static,
-        S::Error: Send + 'static,
-        R: Send + 'static,
-        B: Payload,
+        S: Inner<R, B>,
     {
         let slot = permit.map(|permit| self.layer.0.slot(permit, &request));
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
@@ -101,45 +187,11 @@ impl<S> GateService<S> {
                 // The call takes the instance that was asked, which may now have a place in a queue.
                 let fresh = self.inner.clone();
                 let mut asked = std::mem::replace(&mut self.inner, fresh);
-                GateFuture::later(async move {
+                GateFuture::boxed(async move {
                     poll_fn(|cx| asked.poll_ready(cx)).await?;
                     Running::new(asked.call(request), slot).await
                 })
             }
-        }
-    }
-
-    /// The path of a call that must wait, or has a deadline.
-    #[allow(clippy::manual_async_fn, reason = "an async fn would store each argument twice")]
-    fn take_turn<R, B>(
-        mut self,
-        mut request: Request<R>,
-        turn: Turn,
-        deadline: Option<Deadline>,
-    ) -> impl Future<Output = Answer<B, S::Error>> + Send + 'static
-    where
-        S: Service<Request<R>, Response = Response<B>> + Clone + Send + 'static,
-        S::Future: Send + 'static,
-        S::Error: Send + 'static,
-        R: Send + 'static,
-        B: Payload,
-    {
-        async move {
-            let waited = matches!(turn, Turn::Later(_));
-            let permit = match turn.permit().await {
-                Ok(permit) => permit,
-                Err(rejected) => return Ok(self.layer.0.refuse(&rejected, request)),
-            };
-            let Some(deadline) = deadline else { return self.start(request, Some(permit)).await };
-            if waited {
-                deadline.pass_on(request.headers_mut());
-            }
-            let wire = Wire::of(request.headers());
-            let answer = timeout_at(deadline.answer_by(), self.start(request, Some(permit))).await;
-            answer.unwrap_or_else(|_| {
-                let detail = "the deadline passed while the call was running";
-                Ok(own(wire.error(StatusCode::GATEWAY_TIMEOUT, detail), Origin::DeadlinePassed))
-            })
         }
     }
 }
@@ -186,18 +238,21 @@ fn own<B: Payload>(response: Response<Bytes>, origin: Origin) -> Response<GateBo
 pub struct GateFuture<B: Payload, E: 'static>(State<B, E>);
 
 enum State<B: Payload, E: 'static> {
+    Waiting(Box<PollTurn<B, E>>),
     Running(Running<B, E>),
-    Later(Pin<Box<dyn Future<Output = Answer<B, E>> + Send>>),
-    Ready(Option<Box<Answer<B, E>>>),
+    Boxed(Pin<Box<dyn Future<Output = Answer<B, E>> + Send>>),
 }
 
-impl<B: Payload, E> GateFuture<B, E> {
+/// Polls a place in the queue, and gives what follows it.
+type PollTurn<B, E> = dyn FnMut(&mut Context<'_>) -> Poll<GateFuture<B, E>> + Send;
+
+impl<B: Payload, E: Send> GateFuture<B, E> {
     fn ready(answer: Answer<B, E>) -> Self {
-        Self(State::Ready(Some(Box::new(answer))))
+        Self::boxed(std::future::ready(answer))
     }
 
-    fn later(answer: impl Future<Output = Answer<B, E>> + Send + 'static) -> Self {
-        Self(State::Later(Box::pin(answer)))
+    fn boxed(answer: impl Future<Output = Answer<B, E>> + Send + 'static) -> Self {
+        Self(State::Boxed(Box::pin(answer)))
     }
 }
 
@@ -206,11 +261,11 @@ impl<B: Payload, E> Future for GateFuture<B, E> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer<B, E>> {
-        match &mut self.0 {
-            State::Running(running) => Pin::new(running).poll(cx),
-            State::Later(later) => later.as_mut().poll(cx),
-            State::Ready(answer) => {
-                Poll::Ready(*answer.take().expect("a call was polled after it had completed"))
+        loop {
+            match &mut self.0 {
+                State::Waiting(poll_turn) => *self = ready!(poll_turn(cx)),
+                State::Running(running) => return Pin::new(running).poll(cx),
+                State::Boxed(answer) => return answer.as_mut().poll(cx),
             }
         }
     }
