@@ -23,7 +23,7 @@ const GRPC_DIGITS: u32 = 8;
 
 /// A header that states a timeout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Header {
+enum Header {
     Tidegate,
     Grpc,
     /// Sent by the openai and anthropic packages. It bounds each read, so it bounds the wait for
@@ -74,7 +74,7 @@ impl Header {
 
 /// A timeout header that cannot be read.
 #[derive(Debug)]
-pub(crate) struct BadTimeout(Header);
+pub struct BadTimeout(Header);
 
 impl fmt::Display for BadTimeout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -88,9 +88,12 @@ impl fmt::Display for BadTimeout {
 
 impl std::error::Error for BadTimeout {}
 
-/// What a request's headers state, and when it arrived.
+/// What a request's `Tidegate-Timeout`, `grpc-timeout` and `x-stainless-read-timeout` state.
+///
+/// The layer and the middleware use it themselves. It is public for code that gates HTTP calls
+/// without them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Deadline {
+pub struct Deadline {
     arrived: Instant,
     /// Indexed by `Header`.
     stated: [Option<Duration>; 3],
@@ -99,11 +102,15 @@ pub(crate) struct Deadline {
 impl Deadline {
     /// One pass over a request's few names, which costs less than hashing these three.
     #[inline]
-    pub fn is_stated(headers: &HeaderMap) -> bool {
+    pub(crate) fn is_stated(headers: &HeaderMap) -> bool {
         headers.keys().any(|name| Header::ALL.iter().any(|header| header.name() == name.as_str()))
     }
 
     /// `None`, and no clock is read, unless the request states a timeout.
+    ///
+    /// # Errors
+    ///
+    /// Names the header that cannot be read, and shows a form that can.
     pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BadTimeout> {
         if !Self::is_stated(headers) {
             return Ok(None);
@@ -127,7 +134,7 @@ impl Deadline {
         self.arrived + self.stated.into_iter().flatten().min().unwrap_or(LONGEST)
     }
 
-    /// Tells the gate.
+    /// Bounds the call's wait at the gate.
     pub fn bound(&self, call: tidegate::Request) -> tidegate::Request {
         self.headers().fold(call, |call, (header, timeout)| match header {
             Header::StainlessRead => call.max_wait(timeout),

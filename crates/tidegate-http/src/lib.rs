@@ -3,6 +3,13 @@
 //!
 //! A permit lasts until the response body ends, and a caller that leaves does not free a slot that
 //! is still in use. See [`GateLayer`] and, with the `reqwest` feature, `GateMiddleware`.
+//!
+//! ```
+//! use axum::{Router, routing::get};
+//! use tidegate_http::GateLayer;
+//!
+//! let app: Router = Router::new().route("/", get(async || "hello")).layer(GateLayer::edge(64));
+//! ```
 #![forbid(unsafe_code)]
 
 mod abandon;
@@ -21,8 +28,13 @@ pub use abandon::DEFAULT_CALL_TIMEOUT;
 pub use body::{GateBody, Origin, Payload};
 #[cfg(feature = "reqwest")]
 pub use client::{GateMiddleware, rejection};
+pub use deadline::{BadTimeout, Deadline};
 pub use feedback::{Pauses, Unseen};
 pub use hints::retry_hint;
 pub use layer::GateLayer;
 pub use service::{GateFuture, GateService};
 pub use wire::{Problem, Wire};
+
+#[cfg(all(doctest, feature = "reqwest"))]
+#[doc = include_str!("../../../docs/middleware.md")]
+struct Guide;
