@@ -7,9 +7,14 @@ use std::{
 
 use tokio::time::Instant;
 
+pub use crate::engine::{
+    allowance::Stretch,
+    supplier::{Demand, Head},
+    supply::{Lack, Outlook},
+};
 use crate::{
     Gate, Key,
-    engine::{Supply, nanos},
+    engine::{NEVER, nanos},
     shared::Core,
     sync::Arc,
 };
@@ -28,103 +33,112 @@ impl Key {
     }
 }
 
-/// What a gate is using and asking for.
-#[derive(Clone, Debug)]
-pub struct Demand {
-    /// The gate's own limit: the configured one, or the adaptive one if lower.
+/// A store's answer to its gate.
+#[derive(Clone, Copy, Debug)]
+pub struct Grant {
+    /// The weight that may run.
+    pub slots: usize,
+    /// The lowest limit among the replicas.
     pub limit: usize,
-    /// The weight that is running.
-    pub in_flight: usize,
-    /// The calls that are waiting.
-    pub queued: usize,
-    /// Their weight.
-    pub queued_weight: u64,
-    /// Whether the gate has been closed, or has lost its last handle.
-    pub closed: bool,
-    /// Pauses made on this gate since the last look, with the time that each has left.
-    pub pauses: Vec<(Option<Key>, Duration)>,
-    /// What `settle` has added to or taken from the estimates since the last look.
-    pub settled: i128,
+    /// How long the slots last, or `None` for until the next grant.
+    pub term: Option<Term>,
+    /// What the other replicas are doing.
+    pub outlook: Outlook,
+    /// What was drawn from the shared rates, if anything was asked of them.
+    pub rates: Option<Rates>,
+}
+
+/// How long a grant of slots lasts.
+#[derive(Clone, Copy, Debug)]
+pub struct Term {
+    /// No call starts from this instant on.
+    pub admit_until: Instant,
+    /// Running calls have lost their lease from this instant on.
+    pub valid_until: Instant,
+}
+
+/// What was drawn from the shared rates.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rates {
+    /// Replaces the allowance of starts.
+    pub starts: Option<Stretch>,
+    /// Replaces the allowance of cost.
+    pub cost: Option<Stretch>,
+    /// The store has no more to give for this long.
+    pub none_for: Duration,
 }
 
 /// Supplies one gate, which admits nothing beyond what has been granted here.
+///
+/// Once it is dropped, the gate refuses every call.
 pub struct Supplier(Arc<Core>);
 
 impl Supplier {
-    /// Takes charge of `gate`, with nothing granted. The supplier is not a handle to the gate.
-    pub fn attach(gate: &Gate) -> Self {
-        let supplier = Self(gate.core().clone());
-        supplier.change(|_| ());
-        supplier
+    /// Takes charge of `gate`, with nothing granted, unless it already has a supplier. A supplier
+    /// is not a handle to its gate, and does not keep it open.
+    pub fn attach(gate: &Gate) -> Option<Self> {
+        let core = gate.core();
+        let first = core.lock().attach_supplier(core.level);
+        first.then(|| Self(core.clone()))
     }
 
-    fn change(&self, change: impl FnOnce(&mut Supply)) {
-        self.0.lock().supply(self.0.level, |supply, _| change(supply));
+    /// Looks at the gate, and clears the news.
+    pub fn demand(&self) -> Demand {
+        self.0.lock().demand(self.0.level)
     }
 
-    /// Lets `slots` run until `until`, and returns the weight in flight at that same instant. The
-    /// supplier must go on holding the greater of the two, and may give away the rest.
-    pub fn grant(&self, slots: usize, until: Instant) -> usize {
+    /// Ready when, since the last `demand`, a call has lacked something worth asking for, a slot
+    /// has come free that should go back, or the gate has been changed, paused or closed.
+    pub fn poll_news(&self, cx: &mut Context<'_>) -> Poll<()> {
+        // The old waker is dropped here, outside the lock.
+        let mut waker = Some(cx.waker().clone());
+        let news = self.0.lock_untimed().poll_news(self.0.level, &mut waker);
+        if news { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Replaces the last grant.
+    pub fn grant(&self, grant: Grant) {
         let mut engine = self.0.lock_untimed();
         let now = engine.read_clock();
-        engine.supply(self.0.level, |supply, usage| {
-            if now.engine >= supply.until {
-                supply.lost_at = supply.until;
-            }
-            (supply.slots, supply.until) =
-                (slots, now.engine.saturating_add(now.left_until(until)));
-            usage.in_flight
-        })
+        let at = |instant| now.engine.saturating_add(now.left_until(instant));
+        if let Some(Rates { starts, cost, none_for }) = grant.rates {
+            let next_at = now.engine.saturating_add(nanos(none_for));
+            engine.grant_rates(self.0.level, [starts, cost], next_at);
+        }
+        let term =
+            grant.term.map_or((NEVER, NEVER), |term| (at(term.admit_until), at(term.valid_until)));
+        engine.grant_slots(self.0.level, (grant.slots, grant.limit), term, grant.outlook);
     }
 
-    /// Says whether the store is unreachable. While it is and no grant is live, calls are refused.
-    pub fn set_unavailable(&self, unavailable: bool) {
-        self.change(|supply| supply.unavailable = unavailable);
+    /// Lowers the grant to at most `slots`, and returns the weight in flight at that same instant.
+    /// The supplier must go on holding the greater of the two, and may give away the rest.
+    pub fn trim(&self, slots: usize) -> usize {
+        self.0.lock_untimed().trim(self.0.level, slots)
     }
 
-    /// Refuses the calls under `shed` that have waited for an answer since `asked` or before.
-    pub fn deny(&self, asked: Instant) {
+    /// Says that the store is unreachable. Until the next grant, calls that the last one does not
+    /// cover are refused. Those that are waiting when it runs out are refused by saying so again.
+    pub fn cut_off(&self) {
+        self.0.lock().cut_off(self.0.level);
+    }
+
+    /// Takes up to `most` of the pauses made on this gate, with the time that each has left.
+    pub fn take_pauses(&self, most: usize) -> Vec<(Option<Key>, Duration)> {
         let mut engine = self.0.lock_untimed();
         let now = engine.read_clock();
-        engine.deny(
-            self.0.level,
-            now.engine.saturating_sub(nanos(now.instant.saturating_duration_since(asked))),
-        );
+        let pauses = engine.take_pauses(self.0.level, most);
+        pauses.into_iter().map(|(key, until)| (key, now.wait_until(until))).collect()
     }
 
     /// Applies a pause that another replica made.
     pub fn pause(&self, key: Option<Key>, length: Duration) {
         self.0.lock().pause_here(self.0.level, key, nanos(length));
     }
+}
 
-    /// Looks at the gate, and clears the news.
-    pub fn demand(&self) -> Demand {
-        let mut engine = self.0.lock();
-        let now = engine.now();
-        engine.supply(self.0.level, |supply, usage| {
-            supply.news = false;
-            let left =
-                |(key, until): (_, u64)| (key, Duration::from_nanos(until.saturating_sub(now)));
-            Demand {
-                limit: usage.limit,
-                in_flight: usage.in_flight,
-                queued: usage.queued,
-                queued_weight: usage.queued_weight,
-                closed: usage.closed,
-                pauses: supply.pauses.drain(..).map(left).collect(),
-                settled: std::mem::take(&mut supply.settled),
-            }
-        })
-    }
-
-    /// Ready when a call lacks a grant, a slot beyond the grant has come free, or the gate has been
-    /// paused or closed, since the last `demand`.
-    pub fn poll_news(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut waker = Some(cx.waker().clone());
-        let news = self.0.lock().supply(self.0.level, |supply, _| {
-            std::mem::swap(&mut supply.supplier, &mut waker);
-            supply.news
-        });
-        if news { Poll::Ready(()) } else { Poll::Pending }
+impl Drop for Supplier {
+    fn drop(&mut self) {
+        self.trim(0);
+        self.cut_off();
     }
 }

@@ -104,10 +104,10 @@ impl Engine {
     /// Refuses a newcomer that is not to wait, unless all that it lacks is the supplier's answer.
     fn shed(&mut self, id: WaiterId, max_wait: Nanos) -> Option<(LevelId, Reason)> {
         let (at, block) = self.obstacle(id);
-        let level = &self.levels[at];
+        let level = &mut self.levels[at];
         let could_fit = level.in_flight as u64 + level.waiting.weight <= level.limit() as u64;
-        let asking = level.supply.as_ref().filter(|_| block.supplied && could_fit);
-        match asking.map_or(0, |supply| supply.time_to_ask(self.now).min(max_wait)) {
+        let asking = level.supply.as_mut().filter(|_| block.supplied && could_fit);
+        match asking.map_or(0, |supply| supply.time_to_ask(self.now, level.in_flight, max_wait)) {
             0 => Some((at, block.reason)),
             wait => {
                 let waiter = &mut self.waiters[id];

@@ -2,18 +2,8 @@
 
 use std::task::Waker;
 
-use super::{Engine, LevelId, NEVER, Nanos, Supply, pause::Pause};
-use crate::{Key, Policy, Reason, settings::Rules};
-
-/// What a gate's supplier needs to know of it.
-#[derive(Clone, Copy)]
-pub(crate) struct Usage {
-    pub limit: usize,
-    pub in_flight: usize,
-    pub queued: usize,
-    pub queued_weight: u64,
-    pub closed: bool,
-}
+use super::{Engine, LevelId, NEVER, Nanos, pause::Pause};
+use crate::{Key, Reason, settings::Rules};
 
 impl Engine {
     pub fn rules(&self, id: LevelId) -> &Rules {
@@ -23,17 +13,14 @@ impl Engine {
     /// Running calls are kept, and so are the waiters that can still fit.
     pub fn apply(&mut self, id: LevelId, rules: Rules) {
         self.levels[id].apply(self.now, rules);
+        self.resupply(id);
         self.unpark_freed(id);
         self.refuse_barred(id);
     }
 
     pub fn close(&mut self, id: LevelId) {
-        let level = &mut self.levels[id];
-        level.closed = true;
-        if let Some(supply) = &mut level.supply {
-            supply.news = true;
-        }
-        self.alert_supplier(id);
+        self.levels[id].closed = true;
+        self.resupply(id);
         self.refuse_barred(id);
     }
 
@@ -41,7 +28,7 @@ impl Engine {
         self.path(id).any(|(_, level)| level.closed)
     }
 
-    fn refuse_barred(&mut self, id: LevelId) {
+    pub(super) fn refuse_barred(&mut self, id: LevelId) {
         let now = self.now;
         self.refuse_all(id, |level, waiter| level.bar(now, &waiter.call));
         self.dispatch();
@@ -80,40 +67,5 @@ impl Engine {
             level.idle_watchers.push(waker.clone());
         }
         level.in_flight == 0
-    }
-
-    /// Lets the supplier look at and change its grant. From the first call on, the gate admits
-    /// only what has been granted.
-    pub fn supply<R>(&mut self, id: LevelId, change: impl FnOnce(&mut Supply, Usage) -> R) -> R {
-        let level = &mut self.levels[id];
-        let usage = Usage {
-            limit: level.limit(),
-            in_flight: level.in_flight,
-            queued: level.waiting.calls,
-            queued_weight: level.waiting.weight,
-            closed: level.closed,
-        };
-        let supply = level.supply.get_or_insert_default();
-        let result = change(supply, usage);
-        if supply.is_unavailable(self.now) {
-            self.refuse_barred(id);
-        } else {
-            self.dispatch();
-        }
-        result
-    }
-
-    /// The supplier asked at `asked_at` and has no more to give: calls under `shed` that were
-    /// already waiting for that answer are refused.
-    pub fn deny(&mut self, id: LevelId, asked_at: Nanos) {
-        for queued in self.queued_within(id) {
-            let waiter = &self.waiters[queued];
-            if waiter.arrived <= asked_at && self.levels[waiter.level].rules.policy == Policy::Shed
-            {
-                let (at, block) = self.obstacle(queued);
-                self.refuse(queued, at, block.reason);
-            }
-        }
-        self.dispatch();
     }
 }

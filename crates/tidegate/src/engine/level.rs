@@ -111,11 +111,11 @@ impl Level {
         self.rules = rules;
     }
 
-    /// The configured limit, or the adaptive one if it is lower.
+    /// The least of the configured limit, the adaptive one and the other replicas'.
     pub fn limit(&self) -> usize {
-        self.adaptive
-            .as_ref()
-            .map_or(self.rules.limit, |adaptive| adaptive.limit().min(self.rules.limit))
+        let agreed = self.supply.as_ref().and_then(|supply| supply.limit);
+        let limit = agreed.map_or(self.rules.limit, |agreed| agreed.min(self.rules.limit));
+        self.adaptive.as_ref().map_or(limit, |adaptive| adaptive.limit().min(limit))
     }
 
     pub fn scope(&self) -> Scope {

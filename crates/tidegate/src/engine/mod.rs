@@ -20,6 +20,7 @@
 //! When only time stands in the way, one waiter is asked to set its timer for that instant.
 
 mod adaptive;
+pub(crate) mod allowance;
 mod arrival;
 mod control;
 mod dispatch;
@@ -32,7 +33,8 @@ mod pause;
 mod queue;
 mod ranking;
 mod refusal;
-mod supply;
+pub(crate) mod supplier;
+pub(crate) mod supply;
 mod surge;
 mod waiter;
 
@@ -40,7 +42,7 @@ use std::{num::NonZeroU64, sync::Arc, task::Waker, time::Duration};
 
 use slab::Slab;
 
-pub(crate) use self::{arrival::Arrival, level::Tally, loan::Loan, supply::Supply, waiter::Status};
+pub(crate) use self::{arrival::Arrival, level::Tally, loan::Loan, waiter::Status};
 use self::{level::Level, waiter::Waiter};
 use crate::{Key, Reason, Signal, Stats, settings::Rules};
 

@@ -55,7 +55,9 @@ impl Engine {
     fn retry_after(&mut self, asked: LevelId, at: LevelId, call: &Call, reason: Reason) -> Nanos {
         let now = self.now;
         let timed = |level: &Level| {
-            level.paused_until(call).max(level.paced_until(now, call, level.waiting).unwrap_or(0))
+            let shared = level.supply.as_ref().map_or(0, |supply| supply.paced_until());
+            let paced = level.paced_until(now, call, level.waiting).unwrap_or(0);
+            level.paused_until(call).max(paced).max(shared)
         };
         let resumes = self.path(asked).map(|(_, level)| timed(level)).fold(now, Nanos::max) - now;
 

@@ -1,0 +1,188 @@
+//! A store's URL. No error and no `Display` here repeats a part of it that could be a secret.
+
+use std::{borrow::Cow, fmt};
+
+use percent_encoding::percent_decode_str;
+use redis::{
+    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, RedisResult, TlsCertificates, io::tcp::TcpSettings,
+};
+
+use crate::Error;
+
+const STORE_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
+
+/// Where a store is and how to log in to it.
+#[derive(Clone)]
+pub(crate) struct Address {
+    /// The servers to try, or the sentinels to ask.
+    pub hosts: Vec<ConnectionAddr>,
+    pub login: RedisConnectionInfo,
+    pub sentinel: Option<Sentinel>,
+    tls: Option<TlsCertificates>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Sentinel {
+    pub master: String,
+    pub login: RedisConnectionInfo,
+}
+
+fn wrong(problem: impl fmt::Display) -> Error {
+    Error::new(format!("the store's URL {problem}"))
+}
+
+fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
+    percent_decode_str(text).decode_utf8().map_err(|_| wrong("has %-escapes that are not UTF-8"))
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self, Error> {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("redis", url.trim()));
+        let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
+        let (tls, sentinel) = match scheme.as_str() {
+            "redis" | "redis+cluster" => (false, false),
+            "rediss" | "rediss+cluster" => (true, false),
+            "redis+sentinel" => (false, true),
+            "rediss+sentinel" => (true, true),
+            "unix" | "redis+unix" => return Self::unix(url.trim()),
+            _ => {
+                return Err(wrong(
+                    "must begin with redis://, rediss://, redis+sentinel://, rediss+sentinel:// or unix://",
+                ));
+            }
+        };
+        // The last @, so that a password needs no escaping.
+        let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let mut path = path.split('/').filter(|segment| !segment.is_empty());
+
+        // As in redis-cli, a lone word is a password.
+        let (user, password) = user_info.split_once(':').unwrap_or(("", user_info));
+        let mut address = Self {
+            hosts: Vec::new(),
+            login: login(&decode(user)?, &decode(password)?),
+            sentinel: None,
+            tls: tls.then_some(TlsCertificates { client_tls: None, root_cert: None }),
+        };
+        if sentinel {
+            let example = "must name the master, as in redis+sentinel://host:26379/mymaster";
+            let master = decode(path.next().ok_or_else(|| wrong(example))?)?.into_owned();
+            address.sentinel = Some(Sentinel { master, login: login("", "") });
+        }
+        match (path.next().map_or(Ok(0), str::parse::<u32>), path.next()) {
+            (Ok(database), None) => address.login = address.login.set_db(database.into()),
+            _ => return Err(wrong("has a path that is not a database number")),
+        }
+        address.read_options(query)?;
+        for host in hosts.split(',') {
+            let port = if sentinel { SENTINEL_PORT } else { STORE_PORT };
+            let (host, port) = host_and_port(host.trim(), port)?;
+            address.hosts.push(address.node(host, port));
+        }
+        let unusable =
+            |error| wrong(format_args!("names certificates that cannot be used: {error}"));
+        address.client(address.hosts[0].clone(), &address.login).map_err(unusable)?;
+        Ok(address)
+    }
+
+    fn unix(url: &str) -> Result<Self, Error> {
+        let info =
+            url.into_connection_info().map_err(|_| wrong("is not like unix:///run/redis.sock"))?;
+        let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        Ok(Self { hosts: vec![info.addr().clone()], login, sentinel: None, tls: None })
+    }
+
+    fn read_options(&mut self, query: &str) -> Result<(), Error> {
+        let (mut ca, mut cert, mut key, mut user, mut password) = (None, None, None, None, None);
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let slot = match name {
+                "ca" => &mut ca,
+                "cert" => &mut cert,
+                "key" => &mut key,
+                "sentinel_username" => &mut user,
+                "sentinel_password" => &mut password,
+                _ => {
+                    return Err(wrong(
+                        "has an option other than ca, cert, key, sentinel_username and sentinel_password",
+                    ));
+                }
+            };
+            *slot = Some(decode(value)?);
+        }
+        if user.is_some() || password.is_some() {
+            let misplaced =
+                || wrong("has a sentinel's login but does not begin with redis+sentinel://");
+            self.sentinel.as_mut().ok_or_else(misplaced)?.login =
+                login(&user.unwrap_or_default(), &password.unwrap_or_default());
+        }
+        if ca.is_some() || cert.is_some() || key.is_some() {
+            let misplaced = || wrong("names certificates but does not begin with rediss://");
+            let tls = self.tls.as_mut().ok_or_else(misplaced)?;
+            tls.root_cert = ca.map(|path| read_pem("ca", &path)).transpose()?;
+            tls.client_tls = match (cert, key) {
+                (Some(cert), Some(key)) => Some(ClientTlsConfig {
+                    client_cert: read_pem("cert", &cert)?,
+                    client_key: read_pem("key", &key)?,
+                }),
+                (None, None) => None,
+                _ => return Err(wrong("must have both cert and key, or neither")),
+            };
+        }
+        Ok(())
+    }
+
+    /// A server that is reached in the same way as those in the URL.
+    pub fn node(&self, host: String, port: u16) -> ConnectionAddr {
+        match self.tls {
+            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            None => ConnectionAddr::Tcp(host, port),
+        }
+    }
+
+    pub fn client(&self, node: ConnectionAddr, login: &RedisConnectionInfo) -> RedisResult<Client> {
+        let info = (node.into_connection_info()?.set_redis_settings(login.clone()))
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let Some(certificates) = &self.tls else { return Client::open(info) };
+        // The client uses the process's provider, and panics if it has a choice and none was made.
+        #[allow(deprecated, reason = "a program that wants post-quantum TLS installs its own first")]
+        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+        Client::build_with_tls(info, certificates.clone())
+    }
+}
+
+/// RESP3 lets one connection carry both commands and notifications.
+fn login(user: &str, password: &str) -> RedisConnectionInfo {
+    let mut login =
+        RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
+    if !user.is_empty() {
+        login = login.set_username(user);
+    }
+    if password.is_empty() { login } else { login.set_password(password) }
+}
+
+fn host_and_port(text: &str, default_port: u16) -> Result<(String, u16), Error> {
+    let url = redis::parse_redis_url(&format!("redis://{text}"));
+    let url = url.ok_or_else(|| wrong("has a host or port that is not valid"))?;
+    let host =
+        url.host_str().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
+    Ok((host.trim_matches(['[', ']']).to_owned(), url.port().unwrap_or(default_port)))
+}
+
+fn read_pem(option: &str, path: &str) -> Result<Vec<u8>, Error> {
+    let unusable =
+        |why: &dyn fmt::Display| wrong(format_args!("names the {option} file {path:?}: {why}"));
+    let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+    if text.contains("-----BEGIN") { Ok(text.into()) } else { Err(unusable(&"it is not PEM")) }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<String> = self.hosts.iter().map(ToString::to_string).collect();
+        f.write_str(&hosts.join(","))?;
+        self.sentinel.iter().try_for_each(|sentinel| write!(f, "/{}", sentinel.master))
+    }
+}

@@ -1,0 +1,130 @@
+//! A replica's slots: what to keep, what to ask for, and when that is worth a report.
+
+use std::time::Duration;
+
+use tidegate::store::{Demand, Lack, Outlook, Term};
+use tokio::time::Instant;
+
+use crate::protocol::{Reply, Slots, from_ms};
+
+/// How long slots that nobody else wants are kept after their last use.
+const SPARE_FOR: Duration = Duration::from_secs(1);
+/// How long a refused call still counts as demand, so that a replica that sheds gets its share.
+const REFUSAL_COUNTS_FOR: Duration = Duration::from_millis(100);
+
+pub(crate) struct Lease {
+    length: Duration,
+    /// What the gate has been granted.
+    slots: usize,
+    /// `None` while the slots do not depend on the store.
+    term: Option<Term>,
+    outlook: Outlook,
+    /// The last report that was answered, with `held` as the store now counts it.
+    told: Slots,
+    report_at: Instant,
+    recent_peak: (usize, Instant),
+}
+
+impl Lease {
+    pub fn new(length: Duration, now: Instant) -> Self {
+        Self {
+            length,
+            slots: 0,
+            term: None,
+            outlook: Outlook::default(),
+            told: Slots::default(),
+            report_at: now,
+            recent_peak: (0, now),
+        }
+    }
+
+    /// The slots that the store cannot yet have given to anyone else.
+    pub fn valid_slots(&self, now: Instant) -> usize {
+        if self.term.is_none_or(|term| now < term.valid_until) { self.slots } else { 0 }
+    }
+
+    /// When to look at the gate again if it has no news.
+    pub fn look_at(&self, now: Instant) -> Instant {
+        // Waiters that give up make no news, and another replica could use their slots.
+        let watchful = self.outlook.contended && self.slots > 0;
+        if watchful { self.report_at.min(now + REFUSAL_COUNTS_FOR) } else { self.report_at }
+    }
+
+    /// What to report. `held` is the grant to keep, which the calls in flight may yet exceed.
+    pub fn plan(&mut self, demand: &Demand, now: Instant, give_back: bool) -> Slots {
+        let waiting = match demand.head.map(|head| head.lack) {
+            Some(Lack::Slots) => usize::try_from(demand.queued_weight).unwrap_or(usize::MAX),
+            Some(Lack::Rate | Lack::Nothing) => demand.weight,
+            None => 0,
+        };
+        let unmet = demand.unmet.filter(|(_, age)| *age < REFUSAL_COUNTS_FOR);
+        let most = demand.limit_in_force.max(demand.weight);
+        let want =
+            demand.in_flight.saturating_add(waiting).max(unmet.map_or(0, |(slots, _)| slots));
+        let want = if demand.closed { 0 } else { want.min(most) };
+
+        let (peak, since) = self.recent_peak;
+        if demand.peak.max(want) >= peak || now >= since + SPARE_FOR {
+            self.recent_peak = (demand.peak.max(want), now);
+        }
+        // `try_acquire` cannot wait for a slot to be fetched, so one is kept ready for it.
+        let ready = if demand.tried { demand.weight } else { 0 };
+        let frugal = self.outlook.contended || demand.closed || give_back;
+        let spare = if frugal { want } else { self.recent_peak.0.max(ready).min(most) };
+
+        // What is given back during a recovery cannot be had again until it is over.
+        let cling = self.outlook.recovering && !demand.closed && !give_back;
+        let held = self.valid_slots(now).min(if cling { usize::MAX } else { spare });
+        let (limit, running, need) = (demand.limit, demand.in_flight, demand.weight);
+        Slots { limit, held, running, want, spare, need }
+    }
+
+    /// Whether the store would act on the difference between `plan` and what it was last told.
+    pub fn is_worth_reporting(&self, plan: &Slots, now: Instant) -> bool {
+        let wants_more = plan.want > self.told.want.max(self.slots) && !self.outlook.exhausted;
+        // The store's "no more" was said of a demand that has since gone.
+        let sated = self.outlook.exhausted && plan.want <= self.slots;
+        let never_fits = plan.need > self.told.need.max(self.slots) && plan.want > self.slots;
+        let frees_slots = plan.held < self.told.held;
+        let changed = plan.limit != self.told.limit;
+        now >= self.report_at || wants_more || sated || never_fits || frees_slots || changed
+    }
+
+    /// The gate's grant has been lowered to `slots`.
+    pub fn trimmed(&mut self, slots: usize) {
+        self.slots = slots;
+    }
+
+    /// The gate runs `slots` without the store's word.
+    pub fn assume(&mut self, slots: usize) {
+        (self.slots, self.term) = (slots, None);
+    }
+
+    /// Takes in the reply to a report that was sent at `sent`, and returns what to grant.
+    pub fn renew(
+        &mut self,
+        told: Slots,
+        reply: &Reply,
+        sent: Instant,
+        now: Instant,
+    ) -> (usize, Term, Outlook) {
+        let recovering = reply.recovering.is_some();
+        // A store that has lost its state takes our word. That is good only for slots whose lease
+        // is still running: any others may have gone to a replica that has yet to report.
+        self.slots = reply.allowed.min(if recovering { self.valid_slots(now) } else { usize::MAX });
+        self.told = Slots { held: reply.held, ..told };
+        let exhausted = reply.exhausted || (recovering && told.want > self.slots);
+        self.outlook = Outlook { exhausted, contended: reply.contended, recovering };
+
+        // A dead replica's slots return a lease after its last renewal, so frequent renewals give
+        // its last calls most of a lease to end in. The script counts on one in every half lease.
+        let renewal = sent + self.length / if reply.held > 0 { 10 } else { 5 };
+        self.report_at = reply.again_ms.map_or(renewal, |ms| renewal.min(now + from_ms(ms)));
+
+        // The store's lease began after `sent`. Admissions stop halfway, which leaves a cut-off
+        // replica's calls time to end. The 1% is for clocks that run at different speeds.
+        let (admit_until, valid_until) = (sent + self.length / 2, sent + self.length * 99 / 100);
+        let term = *self.term.insert(Term { admit_until, valid_until });
+        (self.slots, term, self.outlook)
+    }
+}

@@ -1,0 +1,95 @@
+//! A process's part in one shared gate.
+
+use std::{fmt, sync::mpsc::sync_channel, thread, time::Duration};
+
+use tidegate::{Gate, store::Supplier};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{
+    Error, State, Status, Store,
+    driver::{Driver, GiveBack},
+    status::Herald,
+};
+
+/// The longest that leaving holds a program up. What it could not give back returns in a lease.
+const LONGEST_GOODBYE: Duration = Duration::from_secs(1);
+
+/// This process's part in a shared gate, from [`Store::share`].
+///
+/// The gate stays shared until it is closed or dropped and its last call has ended, whatever
+/// becomes of this handle. Keep the handle until the program ends all the same: dropping it gives
+/// idle slots back at once, where a process that just exits leaves them to lapse. That blocks for
+/// one round trip, and a second at most. [`leave`](Self::leave) does it without blocking.
+#[must_use = "keep it until the program ends: dropping it is what gives the slots back on exit"]
+pub struct Replica {
+    status: watch::Receiver<Status>,
+    requests: mpsc::UnboundedSender<GiveBack>,
+}
+
+impl Replica {
+    /// The driver has a thread of its own, so that a stalled runtime loses no lease.
+    pub(crate) fn start(store: &Store, gate: &Gate) -> Result<Self, Error> {
+        let name = gate.name();
+        let failed = |error| Error::new(format!("cannot start sharing gate {name:?}: {error}"));
+        let supplier = Supplier::attach(gate)
+            .ok_or_else(|| Error::new(format!("gate {name:?} is already shared")))?;
+        let (status_out, status) = watch::channel(Status::default());
+        let (requests, requests_in) = mpsc::unbounded_channel();
+        let herald =
+            Herald { gate: name.into(), store: store.address.to_string(), status: status_out };
+        let driver = Driver::new(store.clone(), supplier, herald, requests_in);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(failed)?;
+        let thread = thread::Builder::new().name("tidegate-redis".into());
+        thread.spawn(move || runtime.block_on(driver.run())).map_err(failed)?;
+        Ok(Self { status, requests })
+    }
+
+    /// What the replica last heard from the store.
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// Waits until the store is granting slots: a round trip as a rule, a lease on a name's first
+    /// use, and for as long as the store is unreachable. Calls need not wait for this.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn ready(&self) {
+        // An error means that the gate is closed and there is nothing left to wait for.
+        let _ = self.status.clone().wait_for(|status| status.state == State::Connected).await;
+    }
+
+    /// Gives back the slots that are not in use. If the gate has been closed and no call is
+    /// running, the replica also stops counting as one.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future is the same as dropping the handle.
+    pub async fn leave(mut self) {
+        let (done, waiting) = oneshot::channel::<()>();
+        if self.requests.send(Box::new(done)).is_ok() {
+            let _ = tokio::time::timeout(LONGEST_GOODBYE, waiting).await;
+        }
+        // Leaves `drop` nobody to wait for.
+        self.requests = mpsc::unbounded_channel().0;
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        let (done, waiting) = sync_channel::<()>(0);
+        let holds_slots = self.status.borrow().leased > 0;
+        if holds_slots && self.requests.send(Box::new(done)).is_ok() {
+            let _ = waiting.recv_timeout(LONGEST_GOODBYE);
+        }
+    }
+}
+
+impl fmt::Debug for Replica {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Replica").field(&self.status()).finish()
+    }
+}

@@ -1,0 +1,71 @@
+-- One replica's report, in ARGV[1], and the reply. `protocol.rs` describes both.
+
+local report = cjson.decode(ARGV[1])
+local state, now_ms, elapsed = load_state(report)
+local known = find(state, report.id)
+
+-- A report that comes twice, or after a later one, changes nothing.
+if known and report.seq <= known.seq then
+  return redis.error_reply('STALE this report has been overtaken')
+end
+
+local least_used = charge_and_rank(state, elapsed)
+local me, index = find(state, report.id)
+if report.leave then
+  if me then
+    table.remove(state.replicas, index)
+  end
+  me = nil
+else
+  if not me then
+    me = { id = report.id, used = least_used, allowed = 0 }
+    table.insert(state.replicas, 1, me)
+  end
+  me.seq, me.limit, me.lease, me.expires = report.seq, report.limit, report.lease, report.lease
+  me.want, me.spare, me.need = report.want, report.spare, report.need
+  -- Calls that outlived their lease still count. That allows their replica nothing by itself.
+  me.held, me.running, me.nudged = report.held, report.running, nil
+  me.allowed = math.min(me.allowed, me.held)
+end
+
+local reply = { replicas = #state.replicas, rank = 0, longest_lease = report.lease }
+local lowest, highest = me and me.limit or math.huge, report.limit
+for _, replica in ipairs(state.replicas) do
+  lowest, highest = math.min(lowest, replica.limit), math.max(highest, replica.limit)
+  reply.longest_lease = math.max(reply.longest_lease, replica.lease)
+  reply.rank = reply.rank + (replica.id < report.id and 1 or 0)
+end
+reply.limit, reply.highest_limit = math.min(lowest, highest), highest
+reply.recovering = state.recovery and state.recovery.cause
+
+local due = share_slots(state, me, reply.limit, reply)
+
+if report.settled_ms ~= 0 then
+  settle(state, report.settled_ms)
+end
+if me and report.draw then
+  reply.drawn = draw(state, me, report.draw)
+elseif me then
+  me.waited = nil
+end
+
+reply.pauses = read_pauses(state, report.pauses_seen, now_ms)
+local paused = #report.pauses > 0
+if paused then
+  write_pauses(state, report.pauses, now_ms)
+end
+reply.pauses_seen = state.pauses
+
+local woken = {}
+for _, replica in ipairs(state.replicas) do
+  local refunded = report.settled_ms < 0 and replica.waited
+  if replica ~= me and (due[replica] or paused or refunded) and not replica.nudged then
+    replica.nudged, woken[#woken + 1] = 0, replica.id
+  end
+end
+
+save_state(state)
+if woken[1] then
+  redis.call('PUBLISH', KEYS[1], table.concat(woken, ' '))
+end
+return cjson.encode(reply)

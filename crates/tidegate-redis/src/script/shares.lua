@@ -1,0 +1,180 @@
+-- Who may run how much.
+--
+-- Safety rests on one line, in `allowance`: nobody is allowed more than the limit less what all
+-- the others hold. A replica's `held` falls only by its own word or when its lease ends. All the
+-- rest of this file is fairness.
+--
+-- The list of replicas is in order of precedence: whoever has lately used least comes first. Each
+-- in turn gets room for one call, and what is left is split evenly. The order changes once a turn,
+-- so slots that do not divide evenly, or do not go round, pass from one replica to the next.
+
+-- A handover idles a slot for about two round trips: 1% of a turn on a local network.
+local TURN_MS = 200
+-- Use is remembered for this many turns, so that a long rest buys no long advantage.
+local REMEMBERED_TURNS = 3
+-- A replica that has not answered a notification in this time is given nothing more until it does.
+local ABSENT_MS = 400
+
+local function is_absent(replica)
+  return (replica.nudged or 0) > ABSENT_MS
+end
+
+-- The fewest slots that are of any use to it.
+local function step(replica)
+  return math.min(replica.need, replica.want)
+end
+
+local function charge_and_rank(state, elapsed)
+  local most, heaviest = -math.huge, 1
+  for index, replica in ipairs(state.replicas) do
+    -- Slots kept spare, or being gathered for a heavy call, are not use.
+    local usable = replica.held >= step(replica) and math.min(replica.held, replica.want) or 0
+    replica.used = replica.used + math.max(usable, replica.running) * elapsed
+    replica.rank = index
+    most, heaviest = math.max(most, replica.used), math.max(heaviest, step(replica))
+  end
+  local least = -REMEMBERED_TURNS * TURN_MS * heaviest
+  for _, replica in ipairs(state.replicas) do
+    replica.used = math.max(replica.used - math.max(most, 0), least)
+  end
+  if state.turn <= 0 then
+    state.turn = TURN_MS
+    table.sort(state.replicas, function(a, b)
+      return a.used < b.used or (a.used == b.used and a.rank < b.rank)
+    end)
+  end
+  for _, replica in ipairs(state.replicas) do
+    replica.rank = nil
+  end
+  return least
+end
+
+-- Raises the targets of `replicas` evenly toward their field `goal`, in whole calls, out of `left`
+-- slots. Returns what is still left.
+local function fill(replicas, target, goal, left)
+  local function give(replica, slots)
+    target[replica], left = target[replica] + slots, left - slots
+    return slots
+  end
+  repeat
+    local hungry, given = {}, 0
+    for _, replica in ipairs(replicas) do
+      if target[replica] < replica[goal] then
+        hungry[#hungry + 1] = replica
+      end
+    end
+    local each = math.floor(left / math.max(#hungry, 1))
+    for _, replica in ipairs(hungry) do
+      local lacks = replica[goal] - target[replica]
+      given = given + give(replica, lacks <= each and lacks or each - each % replica.need)
+    end
+    if given == 0 then
+      for _, replica in ipairs(hungry) do
+        local call = math.min(replica.need, replica[goal] - target[replica])
+        given = given + give(replica, call <= left and call or 0)
+      end
+    end
+  until given == 0
+  return left
+end
+
+-- What each replica would hold if calls could be moved at will.
+local function targets(state, limit)
+  local target, present, left = {}, {}, limit
+  for _, replica in ipairs(state.replicas) do
+    if is_absent(replica) or state.recovery then
+      target[replica], left = replica.held, math.max(0, left - replica.held)
+    else
+      present[#present + 1] = replica
+    end
+  end
+  for _, replica in ipairs(present) do
+    target[replica] = step(replica) <= left and step(replica) or 0
+    left = left - target[replica]
+  end
+  fill(present, target, 'spare', fill(present, target, 'want', left))
+  return target
+end
+
+-- What each replica would be allowed if it called now.
+local function allowances(state, limit, target)
+  -- The next slots to come free anywhere go to those that cannot run even one call.
+  local function starved_of(replica)
+    local starved = not is_absent(replica) and target[replica] >= step(replica)
+    return starved and math.max(0, step(replica) - replica.held) or 0
+  end
+  local held, starved = 0, 0
+  for _, replica in ipairs(state.replicas) do
+    held, starved = held + replica.held, starved + starved_of(replica)
+  end
+  local allowance, starved_before = {}, 0
+  for _, replica in ipairs(state.replicas) do
+    local reserved = starved_of(replica) > 0 and starved_before or starved
+    local room = limit - (held - replica.held)
+    allowance[replica] = math.max(0, math.min(target[replica], room - reserved))
+    starved_before = starved_before + starved_of(replica)
+  end
+  return allowance
+end
+
+-- Whether it may yet give slots back without any of its calls ending.
+local function may_yield(replica)
+  local unaware = replica.held > 0 and not replica.contended
+  local owes = replica.held > math.max(replica.allowed, replica.running)
+  return (unaware or owes) and not is_absent(replica)
+end
+
+-- Allows `me`, which may be nil, its slots and writes that in `reply`. Returns the replicas that
+-- should call now, as a set.
+local function share_slots(state, me, limit, reply)
+  local target = targets(state, limit)
+  local allowance = allowances(state, limit, target)
+  if me then
+    me.allowed, me.held = allowance[me], math.max(me.held, allowance[me])
+    allowance = allowances(state, limit, target)
+  end
+
+  local function is_short(replica)
+    return replica.want > replica.allowed and not is_absent(replica) and not state.recovery
+  end
+  local function count(test)
+    local total = 0
+    for _, replica in ipairs(state.replicas) do
+      total = total + (test(replica) and 1 or 0)
+    end
+    return function(except)
+      return total - (test(except) and 1 or 0)
+    end
+  end
+  local others_short = count(is_short)
+  if me then
+    me.contended = others_short(me) > 0
+  end
+  local others_may_yield = count(may_yield)
+
+  local due, greatest, soonest = {}, 0, math.huge
+  for _, replica in ipairs(state.replicas) do
+    greatest = math.max(greatest, target[replica])
+    if replica ~= me then
+      soonest = math.min(soonest, replica.expires)
+      local unaware = replica.held > 0 and not replica.contended and others_short(replica) > 0
+      local answered = replica.hoping and others_may_yield(replica) == 0
+      due[replica] = allowance[replica] ~= replica.allowed or unaware or answered or nil
+    end
+  end
+  if not me then
+    return due
+  end
+
+  me.hoping = is_short(me) and others_may_yield(me) > 0
+  reply.allowed, reply.held, reply.contended = me.allowed, me.held, me.contended
+  reply.exhausted = me.want > me.allowed and not me.hoping
+  if state.recovery then
+    reply.again_ms = state.recovery.lasts - state.recovery.age
+  elseif is_short(me) then
+    -- These timers also stand in for notifications, which can be lost.
+    local awaits_turn = me.allowed < greatest or me.allowed < step(me) or me.hoping
+    reply.again_ms = math.min(soonest, awaits_turn and state.turn or math.huge, me.lease)
+  end
+  return due
+end

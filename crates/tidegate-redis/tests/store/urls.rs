@@ -1,0 +1,51 @@
+//! URLs as people type them. Nothing here connects.
+
+use std::time::Duration;
+
+use tidegate_redis::Store;
+
+#[test]
+fn each_form_names_its_servers_and_shows_no_secret() {
+    for (url, servers) in [
+        ("redis://cache", "cache:6379"),
+        (" cache:7000\n", "cache:7000"),
+        ("VALKEY://:secret@cache/", "cache:6379"),
+        ("rediss://secret@[::1]:7000/2", "::1:7000"),
+        ("redis://user:se@cr/et?secret@cache", "cache:6379"),
+        ("redis+cluster://a:7000, b", "a:7000,b:6379"),
+        ("redis+sentinel://:secret@a,b:1/main/0?sentinel_password=secret", "a:26379,b:1/main"),
+        ("unix:///run/redis.sock?pass=secret", "/run/redis.sock"),
+    ] {
+        let shown = format!("{:?}", Store::new(url).unwrap());
+        assert!(shown.contains(&format!("{servers:?}")) && !shown.contains("secret"), "{shown}");
+    }
+}
+
+#[test]
+fn each_mistake_is_named_and_shows_no_secret() {
+    for (url, problem) in [
+        ("", "has no host"),
+        ("http://:secret@cache", "must begin with redis://"),
+        ("redis://user:secret", "host or port"),
+        ("redis://:secret@cache:99999", "host or port"),
+        ("redis://cache/secret", "not a database number"),
+        ("redis://cache?secret=1", "has an option other than"),
+        ("redis://cache?sentinel_password=secret", "does not begin with redis+sentinel://"),
+        ("redis://:secret@cache?ca=ca.pem", "does not begin with rediss://"),
+        ("redis+sentinel://:secret@a", "must name the master"),
+        ("rediss://:secret@cache?ca=missing.pem", "the ca file \"missing.pem\": No such file"),
+        ("rediss://:secret@cache?ca=Cargo.toml", "not PEM"),
+        ("rediss://:secret@cache?key=key.pem", "both cert and key"),
+    ] {
+        let error = Store::new(url).unwrap_err().to_string();
+        assert!(error.contains(problem) && !error.contains("secret"), "{url}: {error}");
+    }
+}
+
+#[test]
+fn a_lease_out_of_range_is_refused() {
+    for lease in [Duration::ZERO, Duration::MAX] {
+        let error = Store::new("redis://cache").unwrap().lease(lease).unwrap_err();
+        assert!(error.to_string().starts_with("the lease must be from 100ms to 1h"));
+    }
+}

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+need redis-server redis-server
+need faketime faketime
