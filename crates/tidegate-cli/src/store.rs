@@ -1,33 +1,192 @@
 //! Sharing the process's gates with its replicas.
 
-use tidegate::{Gate, Settings};
+use std::{
+    fmt,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::future::join_all;
+use serde::Deserialize;
+use tidegate::{Gate, Limit, Rate, Settings, text};
+use tidegate_redis::{OnLoss, Replica, State, Status};
+
+/// Holds the store's password, which in a flag would show in the list of processes.
+pub const PASSWORD_VARIABLE: &str = "TIDEGATE_REDIS_PASSWORD";
 
 /// The flags that say how limits are shared, which are also the config file's `[store]` table.
-#[derive(clap::Args, serde::Deserialize, Clone, Debug, Default, PartialEq)]
+#[derive(clap::Args, Deserialize, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Replicas")]
 #[group(id = "store")]
 #[serde(default, deny_unknown_fields)]
-pub struct Options {}
+pub struct Options {
+    /// Hold one limit across all the replicas of the same --name, through this Redis or Valkey:
+    /// redis://HOST, rediss://HOST or redis+sentinel://HOST,HOST/MASTER. The password may be in
+    /// TIDEGATE_REDIS_PASSWORD
+    #[arg(long, value_name = "URL", requires = "name")]
+    redis: Option<Url>,
+    /// How long a dead replica keeps its slots [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = text::duration, requires = "redis")]
+    #[serde(deserialize_with = "text::optional_duration")]
+    lease: Option<Duration>,
+    /// While the store is unreachable: `refuse` calls, or go on with an equal `share`, which can
+    /// pass the limit [default: refuse]
+    #[arg(long, value_name = "ACTION", requires = "redis", ignore_case = true)]
+    #[arg(hide_possible_values = true)]
+    on_store_loss: Option<OnStoreLoss>,
+    /// Without a store, take one Nth of the limit and the rate. With one, the fewest replicas that
+    /// `share` reckons with
+    #[arg(long, value_name = "N", value_parser = text::count::<u32>)]
+    #[serde(deserialize_with = "text::optional_count")]
+    replicas: Option<u32>,
+}
+
+/// It may hold a password. Any text is taken, since an error from the parser would quote it.
+#[derive(Deserialize, Clone, PartialEq)]
+#[serde(transparent)]
+struct Url(String);
+
+impl From<String> for Url {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Url(..)")
+    }
+}
+
+#[derive(clap::ValueEnum, Deserialize, Clone, Copy, Debug, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum OnStoreLoss {
+    Refuse,
+    Share,
+}
+
+impl Options {
+    /// Checks the options, and that they suit these gates, without touching the network.
+    pub fn check<'a>(
+        &self,
+        gates: impl IntoIterator<Item = (&'a str, &'a Settings)>,
+    ) -> anyhow::Result<()> {
+        let store = Store::new(self)?;
+        gates.into_iter().try_for_each(|(name, settings)| {
+            store.local(settings).map(drop).with_context(|| format!("gate {name:?}"))
+        })
+    }
+}
 
 /// Where the process's gates get their slots.
-pub struct Store {}
+pub struct Store {
+    kind: Kind,
+    /// With their gates' names, oldest first.
+    replicas: Mutex<Vec<(String, Replica)>>,
+}
+
+enum Kind {
+    /// Each gate has this fraction of its settings to itself.
+    Split(u32),
+    Redis(tidegate_redis::Store),
+}
 
 impl Store {
-    /// Opens the store that `options` name, if any.
-    pub async fn open(_options: &Options) -> anyhow::Result<Self> {
-        Ok(Self {})
+    /// The store that `options` name, if any. Gates connect to it as they are attached.
+    pub async fn open(options: &Options) -> anyhow::Result<Self> {
+        Self::new(options)
+    }
+
+    fn new(options: &Options) -> anyhow::Result<Self> {
+        let Options { redis, lease, on_store_loss, replicas } = options;
+        ensure!(*replicas != Some(0), "`replicas` must be more than zero");
+        let shares = *on_store_loss == Some(OnStoreLoss::Share);
+        let kind = match redis {
+            None if lease.is_some() || on_store_loss.is_some() => {
+                bail!("`lease` and `on_store_loss` need `redis` to be set")
+            }
+            None => Kind::Split(replicas.unwrap_or(1)),
+            Some(_) if replicas.is_some() && !shares => bail!(
+                "a store counts the replicas itself: with one, `replicas` is used only if \
+                 `on_store_loss` is share"
+            ),
+            Some(Url(url)) => {
+                let mut store = tidegate_redis::Store::new(url)?
+                    .on_loss(if shares { OnLoss::Share } else { OnLoss::Refuse })
+                    .replicas(replicas.unwrap_or(0) as usize);
+                if let Some(lease) = lease {
+                    store = store.lease(*lease)?;
+                }
+                // A secret that was read from a file often ends in a newline.
+                let password = std::env::var(PASSWORD_VARIABLE).unwrap_or_default();
+                match password.trim_end_matches(['\r', '\n']) {
+                    "" => Kind::Redis(store),
+                    password => Kind::Redis(store.password(password)),
+                }
+            }
+        };
+        Ok(Self { kind, replicas: Mutex::default() })
     }
 
     /// This replica's part of a gate's settings.
     pub fn local(&self, settings: &Settings) -> anyhow::Result<Settings> {
-        Ok(settings.clone())
+        match self.kind {
+            Kind::Split(replicas) => split(settings.clone(), replicas),
+            Kind::Redis(_) => Ok(settings.clone()),
+        }
     }
 
     /// Shares a gate that has just been built and has admitted nothing.
-    pub fn attach(&self, _gate: &Gate) -> anyhow::Result<()> {
+    pub fn attach(&self, gate: &Gate) -> anyhow::Result<()> {
+        if let Kind::Redis(store) = &self.kind {
+            let mut replicas = self.replicas();
+            replicas.retain(|(_, replica)| replica.status().state != State::Left);
+            replicas.push((gate.name().into(), store.share(gate)?));
+        }
         Ok(())
     }
 
+    /// What the newest gate of this name last heard from the store, if it is shared.
+    pub fn status(&self, gate: &str) -> Option<Status> {
+        let replicas = self.replicas();
+        let named = replicas.iter().filter(|(name, _)| name == gate);
+        named.map(|(_, replica)| replica.status()).rfind(|status| status.state != State::Left)
+    }
+
     /// Gives back what this replica holds, before the process exits.
-    pub async fn leave(&self) {}
+    pub async fn leave(&self) {
+        let replicas = std::mem::take(&mut *self.replicas());
+        join_all(replicas.into_iter().map(|(_, replica)| replica.leave())).await;
+    }
+
+    fn replicas(&self) -> MutexGuard<'_, Vec<(String, Replica)>> {
+        self.replicas.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One part in `replicas` of the limit and the rates, rounded so that the parts never pass them.
+fn split(mut settings: Settings, replicas: u32) -> anyhow::Result<Settings> {
+    let parts = replicas as usize;
+    if let Some(Limit::Adaptive { min, .. }) = &mut settings.limit {
+        *min = (*min / parts).max(1);
+    }
+    if let Some(Limit::Fixed(most) | Limit::Adaptive { max: most, .. }) = &mut settings.limit {
+        ensure!(
+            *most >= parts,
+            "a limit of {most} cannot be split among {replicas} replicas: share it through Redis"
+        );
+        *most /= parts;
+    }
+    let parts = u64::from(replicas);
+    for rate in [&mut settings.rate, &mut settings.cost_rate].into_iter().flatten() {
+        *rate = match rate.count() % parts {
+            0 => Rate::new(rate.count() / parts, rate.period()),
+            _ => Rate::new(rate.count(), rate.period().saturating_mul(replicas)),
+        };
+    }
+    for burst in [&mut settings.burst, &mut settings.cost_burst].into_iter().flatten() {
+        *burst = (*burst / parts).max(1);
+    }
+    Ok(settings)
 }

@@ -22,6 +22,8 @@ pub enum State {
     Recovering,
     /// The store does not answer, or answers with errors.
     Unreachable,
+    /// Its gate is closed and its last call has ended.
+    Left,
 }
 
 /// What a replica last heard from its store.
@@ -107,5 +109,11 @@ impl Herald {
             }
             (status.state, status.error) = (State::Unreachable, Some(error.to_owned()));
         });
+    }
+}
+
+impl Drop for Herald {
+    fn drop(&mut self) {
+        self.status.send_modify(|status| (status.state, status.leased) = (State::Left, 0));
     }
 }

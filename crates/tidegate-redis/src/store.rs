@@ -56,6 +56,13 @@ impl Store {
         Ok(Self { address, lease: DEFAULT_LEASE, on_loss: OnLoss::default(), replicas: 0 })
     }
 
+    /// The password, in place of any in the URL.
+    pub fn password(mut self, password: &str) -> Self {
+        let address = Arc::make_mut(&mut self.address);
+        address.login = address.login.clone().set_password(password);
+        self
+    }
+
     /// How long a dead replica keeps its slots: 5 s by default. Give every replica the same.
     ///
     /// # Errors
