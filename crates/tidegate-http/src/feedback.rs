@@ -45,7 +45,8 @@ impl Pauses {
         Self { on_503, ..self }
     }
 
-    pub(crate) fn apply(self, status: StatusCode, headers: &HeaderMap, permit: &Permit) {
+    /// Pauses the gate of `permit`, or its key, if the answer with this `head` calls for that.
+    pub fn apply(self, status: StatusCode, headers: &HeaderMap, permit: &Permit) {
         let hint = || retry_hint(headers).filter(|hint| !hint.is_zero());
         let max_pause = Duration::from_millis(self.max_pause_ms.into());
         let capped = |pause: Option<Duration>| {
@@ -82,7 +83,7 @@ pub struct Unseen;
 
 /// How the call went, as far as its head tells. A [`Signal`] among its extensions overrides that.
 #[inline]
-pub(crate) fn signal_of_head<B>(response: &Response<B>) -> Signal {
+pub fn signal_of_head<B>(response: &Response<B>) -> Signal {
     if let Some(signal) = response.extensions().get() {
         return *signal;
     }

@@ -29,7 +29,7 @@ pub use body::{GateBody, Origin, Payload};
 #[cfg(feature = "reqwest")]
 pub use client::{GateMiddleware, rejection};
 pub use deadline::{BadTimeout, Deadline};
-pub use feedback::{Pauses, Unseen};
+pub use feedback::{Pauses, Unseen, signal_of_head};
 pub use hints::retry_hint;
 pub use layer::GateLayer;
 pub use service::{GateFuture, GateService};

@@ -9,11 +9,11 @@ use std::{
 use futures_util::FutureExt;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts};
 use tidegate::Permit;
-use tidegate_http::{GateBody, Origin, Wire};
+use tidegate_http::{GateBody, Origin, Pauses, Wire};
 use tower::{Layer, Service, service_fn};
 
 use super::{
-    Body, Forward,
+    Body, Caller, Forward,
     failure::PROXY_STATUS,
     headers,
     path::Path,
@@ -21,6 +21,7 @@ use super::{
     terms,
     upstream::Switched,
 };
+use crate::mcp::RouteTerms;
 
 /// The answer to a call, and what must last as long as it does.
 pub(super) struct Answer {
@@ -54,6 +55,18 @@ pub(super) async fn answer(
         Ok(to) => to,
         Err((status, detail)) => return Wire::of(&head.headers).error(status, &detail).into(),
     };
+    if let Some(mcp) = &to.route.mcp {
+        let route = &to.route;
+        let terms = RouteTerms {
+            caller: Caller::of(route, &head.headers),
+            weight: route.weight,
+            pauses: Pauses::new().max_pause(route.max_pause).on_503(route.pause_on_503),
+            edge: to.edge.clone(),
+        };
+        let forward = Forward { to: to.clone(), from };
+        let response = Box::pin(mcp.serve(Request::from_parts(head, body), terms, forward)).await;
+        return Answer { response: response.map(GateBody::ungated), edge: None, tunnel: None };
+    }
     let mut edge = match to.edge.as_ref().map(tidegate::Gate::try_acquire).transpose() {
         Ok(permit) => permit,
         Err(rejected) => return refused(Wire::of(&head.headers).rejection(&rejected).into()),

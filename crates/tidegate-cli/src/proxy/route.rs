@@ -26,6 +26,8 @@ pub struct Route {
     /// The gate that they pass, unless they are exempt. Its `call_timeout` is read when the table
     /// is installed.
     pub gate: Option<Gate>,
+    /// Set if the upstream is an MCP server. Then only its tool calls pass the gate.
+    pub mcp: Option<crate::mcp::HttpRoute>,
     /// What tells one caller from another.
     pub key: KeySource,
     /// The priority of a call that states none.
@@ -53,6 +55,7 @@ impl Route {
             matcher,
             upstream,
             gate,
+            mcp: None,
             key: KeySource::default(),
             priority: 0,
             priority_header: None,

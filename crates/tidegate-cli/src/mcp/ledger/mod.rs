@@ -6,7 +6,10 @@
 
 mod hold;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    time::Duration,
+};
 
 use hold::{Durations, Hold};
 use tidegate::{Key, Permit, Signal};
@@ -25,14 +28,27 @@ pub(super) enum Peer {
     /// An HTTP session.
     Session(Key),
     /// An HTTP request outside any session. Other clients use the same ids.
-    Exchange(u64),
+    Exchange { caller: Option<Key>, number: u64 },
 }
 
 impl Peer {
     /// The space in which its tasks' ids are unique: a task outlives the request that started it.
     fn of_tasks(self) -> Self {
-        if let Self::Exchange(_) = self { Self::Only } else { self }
+        if let Self::Exchange { .. } = self { Self::Only } else { self }
     }
+}
+
+/// Why the HTTP response to a request has ended without its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Silence {
+    /// The server did not take the request.
+    Refused(Signal),
+    /// It said nothing for `call_timeout`.
+    TimedOut,
+    /// The client can take the stream up again, and the answer may come then.
+    Resumable,
+    /// No answer will be seen, and the work may go on.
+    Lost,
 }
 
 /// The requests that bear one id. A correct client has one at a time.
@@ -62,9 +78,9 @@ impl Ledger {
         self.open.get(&(peer, id.clone())).is_some_and(|open| open.owed > 0 && open.call.is_some())
     }
 
-    /// The ids of the requests that await an answer, once for each.
-    pub fn unanswered(&self) -> impl Iterator<Item = &Id> {
-        self.open.iter().flat_map(|((_, id), open)| std::iter::repeat_n(id, open.owed))
+    /// The requests that await an answer.
+    pub fn unanswered(&self) -> impl Iterator<Item = &(Peer, Id)> {
+        self.open.iter().flat_map(|(request, open)| std::iter::repeat_n(request, open.owed))
     }
 
     /// Notes a client's message as it goes to the server, with its permit if it is a gated call.
@@ -92,6 +108,54 @@ impl Ledger {
         if let Some(hold) = &mut open.call {
             hold.abandon(self.durations.left_for(hold).max(grace));
         }
+    }
+
+    /// The caller has left, and the answer is still awaited.
+    pub fn abandon(&mut self, peer: Peer, id: &Id) {
+        let call = self.open.get_mut(&(peer, id.clone())).and_then(|open| open.call.as_mut());
+        call.into_iter().for_each(|hold| hold.abandon(Duration::MAX));
+    }
+
+    /// Uses the permit of a call that is running and wanted.
+    pub fn with_permit<T>(
+        &self,
+        peer: Peer,
+        id: &Id,
+        read: impl FnOnce(&Permit) -> T,
+    ) -> Option<T> {
+        let open = self.open.get(&(peer, id.clone())).filter(|open| open.owed > 0)?;
+        open.call.as_ref()?.with_permit(read)
+    }
+
+    pub fn stream_ended(&mut self, peer: Peer, id: &Id, why: Silence, grace: Duration) {
+        let Entry::Occupied(mut entry) = self.open.entry((peer, id.clone())) else { return };
+        let open = entry.get_mut();
+        if why == Silence::Resumable {
+            return open.call.iter_mut().for_each(|hold| hold.expire_in(Duration::MAX));
+        } else if open.owed > 1 {
+            return open.owed -= 1;
+        }
+        let Some(mut hold) = entry.remove().call else { return };
+        match why {
+            Silence::Refused(signal) => hold.release(signal),
+            Silence::TimedOut => hold.expire_in(Duration::ZERO),
+            _ => hold.expire_in(self.durations.left_for(&hold).max(grace)),
+        }
+    }
+
+    /// Nobody will hear of a session's calls and tasks again, so they count as cancelled.
+    pub fn end_session(&mut self, peer: Peer, grace: Duration) {
+        let calls = self.open.extract_if(|(of, _), _| *of == peer).filter_map(|(_, it)| it.call);
+        let tasks = self.tasks.extract_if(|(of, _), _| *of == peer).map(|(_, hold)| hold);
+        for mut hold in calls.chain(tasks) {
+            hold.abandon(self.durations.left_for(&hold).max(grace));
+        }
+    }
+
+    /// The server is gone, and all its work with it.
+    pub fn release_all(self) {
+        let calls = self.open.into_values().filter_map(|open| open.call);
+        calls.chain(self.tasks.into_values()).for_each(|hold| hold.release(Signal::Failed));
     }
 
     /// Notes a message from the server.
@@ -148,25 +212,15 @@ impl Ledger {
         answer: &Message,
         grace: Duration,
     ) {
-        match asked {
-            Method::AwaitTask => self.end_task(peer, task, !answer.error && !answer.tool_error),
+        match (asked, answer.error) {
+            (Method::AwaitTask, error) => self.end_task(peer, task, !error && !answer.tool_error),
             // The task is unknown or being cancelled, and the client will not ask about it again.
-            Method::GetTask if answer.error => self.give_up_tasks(peer, Some(task), grace),
-            Method::CancelTask if !answer.error => self.give_up_tasks(peer, Some(task), grace),
-            _ => {}
-        }
-    }
-
-    /// Treats one of a peer's tasks as cancelled, or all of them.
-    pub fn give_up_tasks(&mut self, peer: Peer, only: Option<Key>, grace: Duration) {
-        let give_up = |hold: &mut Hold| hold.abandon(self.durations.left_for(hold).max(grace));
-        match only {
-            Some(task) => {
-                self.tasks.get_mut(&(peer.of_tasks(), task)).into_iter().for_each(give_up)
+            (Method::GetTask, true) | (Method::CancelTask, false) => {
+                if let Some(hold) = self.tasks.get_mut(&(peer.of_tasks(), task)) {
+                    hold.abandon(self.durations.left_for(hold).max(grace));
+                }
             }
-            None => (self.tasks.iter_mut())
-                .filter_map(|((owner, _), hold)| (*owner == peer).then_some(hold))
-                .for_each(give_up),
+            _ => {}
         }
     }
 

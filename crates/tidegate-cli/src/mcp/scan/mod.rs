@@ -11,7 +11,10 @@ use members::{Container, Place};
 use serde::de::IgnoredAny;
 use skip::Skip;
 
-use super::{message::Message, reply::Fault};
+use super::{
+    message::{Message, Method},
+    reply::Fault,
+};
 
 /// The longest id, name or key that is read. Some servers put signed state in a task's id.
 const LONGEST_TOKEN: usize = 16 << 10;
@@ -33,6 +36,15 @@ impl Scan {
     /// Whether a server's output is protocol, and not a banner or a log line in JSON.
     pub fn is_protocol(&self) -> bool {
         self.malformed.is_none() && self.messages.iter().all(|message| message.versioned)
+    }
+
+    /// Whether it is a batch whose messages may not all go to the server at once.
+    pub fn must_be_split(&self) -> bool {
+        let needs_care = |message: &Message| {
+            matches!(message.method, Some(Method::Call | Method::Cancelled))
+                || message.flaw().is_some()
+        };
+        self.is_batch && self.messages.iter().any(needs_care)
     }
 
     /// Checks the `text` that a client sent. Only strict JSON is read alike by every server: a

@@ -13,7 +13,7 @@ use super::{
 use crate::mcp::{
     LARGEST_MESSAGE, Tools,
     ledger::{Ledger, Peer},
-    message::{Id, Message, Method},
+    message::{Id, Message},
     reply::{self, Fault},
 };
 
@@ -85,13 +85,9 @@ impl Relay {
             return self.refuse(&scan.messages, &fault);
         }
 
-        let needs_care = |message: &Message| {
-            matches!(message.method, Some(Method::Call | Method::Cancelled))
-                || message.flaw().is_some()
-        };
         if !scan.is_batch {
             self.route(scan.messages.remove(0), line);
-        } else if self.server_ended.is_some() || scan.messages.iter().any(needs_care) {
+        } else if self.server_ended.is_some() || scan.must_be_split() {
             for message in scan.messages {
                 let part = Bytes::copy_from_slice(&line[message.span.clone()]);
                 self.route(message, part);
@@ -209,9 +205,10 @@ impl Relay {
         let (lost, unsent) =
             (fault("it answered"), fault("it got this request, which did not run"));
         self.queue = Queue::new();
-        for id in std::mem::take(&mut self.ledger).unanswered() {
+        for (_, id) in self.ledger.unanswered() {
             self.to_client.push(lost.to(Some(id)));
         }
+        std::mem::take(&mut self.ledger).release_all();
         let waiting = self.queued.drain().map(|(id, _)| id);
         for id in waiting.chain(self.twins.drain(..).map(|twin| twin.id)) {
             self.to_client.push(unsent.to(Some(&id)));
