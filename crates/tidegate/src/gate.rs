@@ -144,6 +144,14 @@ impl Gate {
         Ok(())
     }
 
+    /// Keeps this many slots free from now on, for calls that run under a gate which this one
+    /// replaces. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn withhold(&self, slots: usize) {
+        let core = self.core();
+        core.lock().withhold(core.level, slots);
+    }
+
     /// The settings in force, as they were given: one that was left to its default is `None`.
     pub fn settings(&self) -> Settings {
         self.core().settings()

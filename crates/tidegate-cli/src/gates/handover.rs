@@ -54,7 +54,7 @@ pub(super) fn withhold(entries: &mut [Entry]) {
         let outermost = owed.filter(|(_, outers)| !outers.iter().any(|outer| owes.contains(outer)));
         let slots = outermost.fold(0, |sum: usize, (slots, _)| sum.saturating_add(*slots));
         if std::mem::replace(&mut listed.withheld, slots) != slots {
-            tracing::debug!(gate = listed.gate.name(), slots, "withheld");
+            listed.gate.withhold(slots);
         }
     }
 }

@@ -18,6 +18,11 @@ impl Engine {
         self.refuse_barred(id);
     }
 
+    pub fn withhold(&mut self, id: LevelId, slots: usize) {
+        self.levels[id].withheld = slots;
+        self.dispatch();
+    }
+
     pub fn close(&mut self, id: LevelId) {
         self.levels[id].closed = true;
         self.resupply(id);

@@ -37,6 +37,8 @@ pub(super) struct Level {
     pub closed: bool,
 
     pub in_flight: usize,
+    /// Slots that count as taken, though no call here holds them.
+    pub withheld: usize,
     pub running_bytes: u128,
     pub waiting: Load,
     pub waiting_bytes: u128,
@@ -66,6 +68,7 @@ impl Level {
             rules: rules.clone(),
             closed: false,
             in_flight: 0,
+            withheld: 0,
             running_bytes: 0,
             waiting: Load::default(),
             waiting_bytes: 0,
@@ -134,6 +137,7 @@ impl Level {
     pub fn has_nothing_to_decide(&self, now: Nanos) -> bool {
         self.waiting.calls == 0
             && !self.closed
+            && self.withheld == 0
             && self.parent.is_none()
             && self.children.is_empty()
             && self.rate.is_none()
@@ -189,7 +193,7 @@ impl Level {
             return Some(Block::until(Reason::Paused, until));
         }
         // A call heavier than the adaptive limit runs alone. `bar` has checked the configured one.
-        if self.in_flight + call.weight > limit.max(call.weight) {
+        if self.in_flight + call.weight > limit.max(call.weight).saturating_sub(self.withheld) {
             return Some(Block::new(Reason::Full));
         }
         if call.bytes > 0
@@ -267,7 +271,8 @@ impl Level {
             name: self.name.to_string(),
             scope: self.scope(),
             limit: self.limit(),
-            available: self.limit().min(leased).saturating_sub(self.in_flight),
+            available: (self.limit().saturating_sub(self.withheld).min(leased))
+                .saturating_sub(self.in_flight),
             in_flight: self.in_flight,
             peak: tally.peak,
             queued: self.waiting.calls,
