@@ -88,12 +88,11 @@ impl FromStr for Rate {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        rate(&tidy(text)).ok_or_else(|| {
-            ParseError::new(
-                text,
-                "a rate: write a count and a period, as in 50/s, 90k/min or 100/10s",
-            )
-        })
+        let wanted = match text.contains([',', '.']) {
+            true => "a rate: write it with no thousands separator, as in 1500/min or 0.5/s",
+            false => "a rate: write a count and a period, as in 50/s, 90k/min or 100/10s",
+        };
+        rate(&tidy(text)).ok_or_else(|| ParseError::new(text, wanted))
     }
 }
 
@@ -201,3 +200,6 @@ pub fn optional_count<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
 ) -> Result<Option<T>, D::Error> {
     input.deserialize_any(Parsed(count)).map(Some)
 }
+
+#[cfg(test)]
+mod tests;
