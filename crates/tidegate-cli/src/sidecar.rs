@@ -63,7 +63,7 @@ impl Running {
 
         let listener = server::bind("proxy", config.server.listen)?;
         let address = listener.local_addr()?;
-        let gates = Gates::new(&config.store).await?;
+        let gates = Gates::new(&config.store)?;
         let table = gates.arrange(&config.gates, |gates| config.table(gates))?;
         describe(&config);
         let proxy =

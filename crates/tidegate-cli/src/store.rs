@@ -94,11 +94,7 @@ enum Kind {
 
 impl Store {
     /// The store that `options` name, if any. Gates connect to it as they are attached.
-    pub async fn open(options: &Options) -> anyhow::Result<Self> {
-        Self::new(options)
-    }
-
-    fn new(options: &Options) -> anyhow::Result<Self> {
+    pub fn new(options: &Options) -> anyhow::Result<Self> {
         let Options { redis, lease, on_store_loss, replicas } = options;
         ensure!(*replicas != Some(0), "`replicas` must be more than zero");
         let shares = *on_store_loss == Some(OnStoreLoss::Share);

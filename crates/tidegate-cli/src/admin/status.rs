@@ -31,6 +31,8 @@ struct GateStatus {
     queue: Option<usize>,
     max_wait_ms: Option<u128>,
     rate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<tidegate_redis::Status>,
     holders: Vec<Held>,
 }
 
@@ -42,10 +44,11 @@ struct Held {
 }
 
 pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> Vec<u8> {
+    let describe = |listed| gate_status(listed, gates);
     let status = Status {
         version: env!("CARGO_PKG_VERSION"),
-        gates: gates.list().into_iter().map(gate_status).collect(),
-        retiring: gates.retiring().into_iter().map(gate_status).collect(),
+        gates: gates.list().into_iter().map(describe).collect(),
+        retiring: gates.retiring().into_iter().map(describe).collect(),
         connections: sidecar.map(|sidecar| sidecar.proxy.connections),
         reloads: sidecar.map(|sidecar| sidecar.reloads),
     };
@@ -54,7 +57,7 @@ pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> Vec<u8> {
     json
 }
 
-fn gate_status(Listed { gate, within, withheld }: Listed) -> GateStatus {
+fn gate_status(Listed { gate, within, withheld }: Listed, gates: &Gates) -> GateStatus {
     let settings = gate.settings();
     let held = |Holder { label, age, weight, .. }| Held {
         label: label.map(String::from),
@@ -70,6 +73,7 @@ fn gate_status(Listed { gate, within, withheld }: Listed) -> GateStatus {
         queue: settings.queue,
         max_wait_ms: settings.max_wait.map(|wait| wait.as_millis()),
         rate: settings.rate.map(|rate| rate.to_string()),
+        store: gates.store_status(gate.name()),
         holders: gate.holders().into_iter().take(MOST_HOLDERS).map(held).collect(),
     }
 }

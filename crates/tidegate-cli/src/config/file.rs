@@ -1,9 +1,8 @@
-//! The TOML file: which keys go in which table, and how its parts refer to each other.
+//! The TOML file: reading it, and how its tables refer to each other.
 
 use std::{collections::HashMap, fs::File, io::Read, net::SocketAddr, path::Path};
 
 use anyhow::{Context, ensure};
-use tidegate::Settings;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -11,16 +10,18 @@ use toml::{
 
 use super::{
     Config, Mistake, RoutePlan,
+    draft::Draft,
     environment::Expansions,
-    gates::{self, Place},
+    gates,
+    kind::Kind,
     mistake::{Flaw, Problem, meant},
-    route::{CallKeys, RouteKeys},
-    section::{Section, fields, no_such},
+    route::{CallKeys, RouteKeys, ToolKeys},
+    section::{Section, no_such},
     server::ServerKeys,
     upstream::UpstreamKeys,
 };
 use crate::{
-    gates::{Plan, most},
+    gates::Plan,
     proxy::{Matcher, Route, Upstream},
     store,
 };
@@ -100,45 +101,31 @@ fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Re
         let message = "the file needs a [[routes]] table, with two brackets, for each route";
         Flaw::new(listed.map_or(0..0, Spanned::span), message)
     })?;
-    let mut routes = Vec::<RoutePlan>::new();
+    let mut draft = Draft::new(server, store, gates);
     for table in tables {
-        let plan = route(&Kind::Route.open(table)?, &gates, &mut upstreams)?;
-        if let Some(same) =
-            routes.iter().position(|other| other.route.matcher == plan.route.matcher)
-        {
-            let message = format!("route number {} already takes the same calls", same + 1);
-            return Err(Flaw::new(table.span(), message));
-        }
-        routes.push(plan);
+        add_route(&Kind::Route.open(table)?, &mut draft, &mut upstreams)?;
     }
-    Ok(Config::new(server, store, gates, routes))
+    let at_store = top.value("store").map_or(0..0, Spanned::span);
+    draft.finish().map_err(|error| Flaw::new(at_store, format!("{error:#}")))
 }
 
-fn route<'a>(
+fn add_route<'a>(
     section: &Section<'a>,
-    gates: &[Plan],
+    draft: &mut Draft,
     upstreams: &mut Upstreams<'a>,
-) -> Result<RoutePlan, Flaw> {
+) -> Result<(), Flaw> {
     let (keys, calls) = (section.read::<RouteKeys>()?, section.read::<CallKeys>()?);
-    let resolve = || {
+    let tools = section.read::<ToolKeys>()?;
+    let add = || {
         let value = |key| section.value(key).map(Spanned::get_ref);
         let upstream = upstreams.find(value("upstream").and_then(DeValue::as_str))?;
         let mut route = Route::new(Matcher::default(), upstream, None);
         keys.apply(&mut route)?;
         calls.apply(&mut route);
-        let gate = gate(value("gate"), gates)?;
-        let weight = route.weight;
-        let too_small = |plan: &&Plan| {
-            weight > most(&plan.settings).min(plan.settings.key_limit.unwrap_or(weight))
-        };
-        if let Some(plan) =
-            gate.and_then(|gate| gates::outwards(gate, gates.iter()).find(too_small))
-        {
-            return Err(Problem::new("weight", format!("can never fit in gate {:?}", plan.name)));
-        }
-        Ok(RoutePlan { route, gate: gate.map(|plan| plan.name.clone()) })
+        let gate = gate(value("gate"), draft.gates())?.map(|plan| plan.name.clone());
+        draft.add(RoutePlan { route, gate, tools: calls.tools(tools.into())? })
     };
-    resolve().map_err(|problem: Problem| section.locate(problem))
+    add().map_err(|problem| section.locate(problem))
 }
 
 /// A route is never exempt by omission.
@@ -178,60 +165,5 @@ impl<'a> Upstreams<'a> {
         let opened = UpstreamKeys::at(given).open(Path::new(""), self.listen);
         let upstream = opened.map_err(|problem| Problem { key: "upstream", ..problem })?;
         Ok(self.by_name.entry(given).or_insert(upstream).clone())
-    }
-}
-
-/// The kinds of table.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Top,
-    Store,
-    Gate,
-    Upstream,
-    Route,
-}
-
-impl Kind {
-    const ALL: [Self; 5] = [Self::Gate, Self::Route, Self::Top, Self::Upstream, Self::Store];
-
-    pub fn form(self) -> &'static str {
-        match self {
-            Self::Top => "the top of the file, above the first table",
-            Self::Store => "[store]",
-            Self::Gate => "[gates.NAME]",
-            Self::Upstream => "[upstreams.NAME]",
-            Self::Route => "[[routes]]",
-        }
-    }
-
-    fn keys(self) -> Vec<&'static str> {
-        let parts: &[&[&str]] = match self {
-            Self::Top => {
-                &[&["version", "gates", "routes", "upstreams", "store"], fields::<ServerKeys>()]
-            }
-            Self::Store => &[fields::<store::Options>()],
-            Self::Gate => &[fields::<Settings>(), fields::<Place>()],
-            Self::Upstream => &[fields::<UpstreamKeys>()],
-            Self::Route => &[&["upstream", "gate"], fields::<RouteKeys>(), fields::<CallKeys>()],
-        };
-        // The proxy cannot know a call's cost, so these would limit nothing.
-        parts.concat().into_iter().filter(|key| !key.starts_with("cost_")).collect()
-    }
-
-    /// `value` as a table of this kind, with no key that the kind lacks.
-    pub fn open<'a>(self, value: &'a Spanned<DeValue<'a>>) -> Result<Section<'a>, Flaw> {
-        let (section, known) = (Section::new(value, self.form())?, self.keys());
-        let Some(key) = section.unknown(&known) else { return Ok(section) };
-        let name = *key.get_ref();
-        let message = match Self::ALL.into_iter().find(|kind| kind.keys().contains(&name)) {
-            Some(home) if meant(name, known.iter().copied()).is_none() || home == Self::Top => {
-                format!("`{name}` belongs in {}", home.form())
-            }
-            _ if name.starts_with("cost_") => {
-                format!("`{name}` is for the library: a proxy cannot know what a call costs")
-            }
-            _ => no_such("key", name, known),
-        };
-        Err(Flaw::new(key.span(), message))
     }
 }

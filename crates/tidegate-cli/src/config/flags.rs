@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::{
     Config, RoutePlan,
+    draft::Draft,
     mistake::Problem,
     route::CallKeys,
     server::{EDGE, ServerKeys},
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     flags::GateFlags,
     gates::{Defaults, Plan},
+    mcp::ToolFlags,
     proxy::{Matcher, PathPrefix, Route},
 };
 
@@ -32,7 +34,7 @@ SIGHUP reads the file and the certificates again. SIGTERM lets running calls fin
 
 /// One gate before one upstream, or a file.
 #[derive(Args, Clone)]
-#[command(override_usage = USAGE, after_help = EXAMPLES)]
+#[command(override_usage = USAGE, after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct ProxyFlags {
     /// Take gates and routes from this TOML file. Listener flags override its keys
     #[arg(long, short, value_name = "FILE", conflicts_with_all = RouteFlags::ids())]
@@ -55,6 +57,8 @@ struct RouteFlags {
     exempt: Vec<PathPrefix>,
     #[command(flatten)]
     calls: CallKeys,
+    #[command(flatten)]
+    tools: ToolFlags,
 }
 
 impl RouteFlags {
@@ -71,10 +75,11 @@ impl ProxyFlags {
         if let Some(path) = &self.config {
             return Config::read_under(path, self.server.clone());
         }
-        let RouteFlags { upstream, gate, exempt, calls } = self.route.clone();
+        let RouteFlags { upstream, gate, exempt, calls, tools } = self.route.clone();
         let upstream = (upstream.open(Path::new(""), server.listen))
             .map_err(|problem| as_flag("upstream-", &problem))?;
-        let plan = Plan::new(gate.name(), gate.settings(&Defaults::PROXY)?, None);
+        let defaults = if calls.is_mcp() { Defaults::MCP } else { Defaults::PROXY };
+        let plan = Plan::new(gate.name(), gate.settings(&defaults)?, None);
         ensure!(
             server.edge.is_none() || plan.name != EDGE,
             "--name {EDGE} is taken by --edge-limit"
@@ -82,19 +87,30 @@ impl ProxyFlags {
         let everything = PathPrefix::default();
         ensure!(!exempt.contains(&everything), "--exempt / would leave nothing for the gate");
 
-        let route = |path, gate| {
+        let route = |path, gate, tools| {
             let mut route =
                 Route::new(Matcher { path, ..Matcher::default() }, upstream.clone(), None);
-            calls.clone().apply(&mut route);
-            RoutePlan { route, gate }
+            calls.apply(&mut route);
+            RoutePlan { route, gate, tools }
         };
-        let mut routes = vec![route(everything, Some(plan.name.clone()))];
-        routes.extend(exempt.into_iter().map(|path| route(path, None)));
-        Ok(Config::new(server, gate.store, vec![plan], routes))
+        let name = Some(plan.name.clone());
+        let mut draft = Draft::new(server, gate.store, vec![plan]);
+        (calls.tools(tools).and_then(|tools| draft.add(route(everything, name, tools))))
+            .map_err(|problem| as_flag("", &problem))?;
+        for path in exempt {
+            let added = draft.add(route(path.clone(), None, None));
+            added.map_err(|_| anyhow!("--exempt {path} is given twice"))?;
+        }
+        draft.finish()
     }
 }
 
 fn as_flag(prefix: &str, Problem { key, problem }: &Problem) -> anyhow::Error {
     let flag = format!("{prefix}{}", key.replace('_', "-"));
-    anyhow!("--{}{problem}", flag.trim_end_matches("-url"))
+    let flag = match flag.as_str() {
+        "upstream-url" => "upstream",
+        "tool-limits" => "tool-limit",
+        same => same,
+    };
+    anyhow!("--{flag}{problem}")
 }

@@ -4,11 +4,11 @@ use tidegate::{Gate, Settings};
 use toml::{Spanned, de::DeValue};
 
 use super::{
-    file::Kind,
+    kind::Kind,
     mistake::{Flaw, Problem},
     section::{Section, no_such},
 };
-use crate::gates::{Defaults, Plan};
+use crate::gates::Plan;
 
 /// Real configs nest two or three deep, and every call pays for each level.
 const DEEPEST: usize = 16;
@@ -24,7 +24,7 @@ pub(super) fn read(gates: &Spanned<DeValue<'_>>, taken: Option<&str>) -> Result<
     let mut found = Vec::new();
     for (name, value) in Section::new(gates, Kind::Gate.form())?.entries() {
         let section = Kind::Gate.open(value)?;
-        let settings = Defaults::PROXY.fill(section.read::<Settings>()?);
+        let settings = section.read::<Settings>()?;
         settings.validate().map_err(|error| section.locate(error))?;
         let at_name = |message| Flaw::new(name.span(), message);
         Gate::builder(*name.get_ref())

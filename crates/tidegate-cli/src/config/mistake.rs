@@ -1,7 +1,8 @@
 //! Mistakes in a config, and where they are.
 //!
 //! They end up in logs, and a config may hold credentials. So a message quotes no value unless its
-//! parser does, and an excerpt shows no more of the line than the message gives away.
+//! parser does, and an excerpt shows no more of the line than its key, a short figure, or what the
+//! message gives away.
 
 use std::{fmt, ops::Range, path::Path};
 
@@ -46,7 +47,8 @@ fn excerpt(number: usize, line: &str, culprit: Range<usize>, message: &str) -> O
     let shown = match rest.strip_prefix('=').map(str::trim_start) {
         Some(value) => {
             let bare = line.get(culprit.clone()).map(|text| text.trim_matches(['"', '\'']));
-            let is_told = bare.is_some_and(|bare| message.contains(bare));
+            let is_figure = |bare: &str| bare.len() <= 6 && bare.starts_with(char::is_numeric);
+            let is_told = bare.is_some_and(|bare| message.contains(bare) || is_figure(bare));
             match is_told && culprit.start == line.len() - value.len() {
                 true => line[..culprit.end].to_owned(),
                 false => format!("{key}= …"),

@@ -3,10 +3,12 @@
 //! A setting that is both a flag and a key is one field, read by clap and by serde. The file is a
 //! stored format: a key, once released, keeps its name and its meaning.
 
+mod draft;
 mod environment;
 mod file;
 mod flags;
 mod gates;
+mod kind;
 mod mistake;
 mod route;
 mod section;
@@ -23,7 +25,8 @@ pub use server::Server;
 use tidegate::Gate;
 
 use crate::{
-    gates::{Door, Plan, describe},
+    gates::{Plan, describe},
+    mcp::{HttpRoute, ToolFlags, Tools},
     proxy::{Route, Table},
     store,
 };
@@ -43,35 +46,23 @@ pub struct Config {
 struct RoutePlan {
     route: Route,
     gate: Option<String>,
+    /// Set if the route speaks MCP.
+    tools: Option<ToolFlags>,
 }
 
 impl Config {
-    fn new(
-        server: Server,
-        store: store::Options,
-        mut gates: Vec<Plan>,
-        routes: Vec<RoutePlan>,
-    ) -> Self {
-        for RoutePlan { route, gate } in &routes {
-            let door = Door {
-                route: Matching(route).to_string(),
-                upstream: upstream::authority(&route.upstream),
-            };
-            let plan = gates.iter_mut().find(|plan| Some(&plan.name) == gate.as_ref());
-            plan.map(|plan| plan.doors.insert(door));
-        }
-        gates.extend(server.edge.clone());
-        Self { server, store, gates, routes }
-    }
-
     /// The routes, with `gates` for the names in them.
     pub fn table(&self, gates: &HashMap<&str, Gate>) -> Table {
-        let gate = |name: &String| gates[name.as_str()].clone();
-        let route =
-            |plan: &RoutePlan| Route { gate: plan.gate.as_ref().map(gate), ..plan.route.clone() };
+        let find = |name: &str| gates[name].clone();
+        let route = |plan: &RoutePlan| {
+            let gate = plan.gate.as_deref().map(find);
+            let tools = gate.as_ref().zip(plan.tools.as_ref());
+            let mcp = tools.map(|(gate, tools)| HttpRoute::new(Tools::new(gate, tools, find)));
+            Route { gate, mcp, ..plan.route.clone() }
+        };
         Table {
             routes: self.routes.iter().map(route).collect(),
-            edge: self.server.edge.as_ref().map(|edge| gate(&edge.name)),
+            edge: self.server.edge.as_ref().map(|edge| find(&edge.name)),
         }
     }
 
@@ -87,9 +78,10 @@ impl Config {
 
     /// A line for each route. None shows a header's value.
     pub fn routes(&self) -> impl Iterator<Item = String> {
-        self.routes.iter().map(|RoutePlan { route, gate }| {
+        self.routes.iter().map(|RoutePlan { route, gate, tools }| {
+            let protocol = if tools.is_some() { "MCP " } else { "" };
             let gate = gate.as_ref().map_or("exempt".into(), |name| format!("gate {name:?}"));
-            format!("route {} to {}: {gate}", Matching(route), route.upstream)
+            format!("{protocol}route {} to {}: {gate}", Matching(route), route.upstream)
         })
     }
 

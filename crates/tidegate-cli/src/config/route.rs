@@ -3,16 +3,23 @@
 use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use http::{HeaderName, HeaderValue, Method};
-use tidegate::text;
+use tidegate::{Limit, text};
 
 use super::{mistake::Problem, value};
-use crate::proxy::{KeySource, Matcher, PathPrefix, Route};
+use crate::{
+    mcp::ToolFlags,
+    proxy::{KeySource, Matcher, PathPrefix, Route},
+};
 
 /// How a route treats its calls.
 #[derive(clap::Args, serde::Deserialize, Clone, Default)]
 #[command(next_help_heading = "Calls")]
 #[serde(default)]
 pub struct CallKeys {
+    /// What callers speak: `http`, or `mcp` to gate only tool calls [default: http]
+    #[arg(long)]
+    #[serde(deserialize_with = "value::parsed")]
+    protocol: Option<Protocol>,
     /// The header that says whose call it is, or `none`. Keys take turns [default: the credential]
     #[arg(long, value_name = "NAME")]
     #[serde(deserialize_with = "value::parsed")]
@@ -37,15 +44,68 @@ pub struct CallKeys {
 }
 
 impl CallKeys {
-    pub(super) fn apply(self, route: &mut Route) {
-        if let Some(Header(name)) = self.key_header {
+    pub(super) fn is_mcp(&self) -> bool {
+        self.protocol == Some(Protocol::Mcp)
+    }
+
+    /// `tools`, if the route speaks MCP.
+    pub(super) fn tools(&self, tools: ToolFlags) -> Result<Option<ToolFlags>, Problem> {
+        if !self.is_mcp() && tools != ToolFlags::default() {
+            return Err(Problem::new(
+                "protocol",
+                "must be mcp for the settings about tools to apply",
+            ));
+        }
+        Ok(self.is_mcp().then_some(tools))
+    }
+
+    pub(super) fn apply(&self, route: &mut Route) {
+        if let Some(Header(name)) = self.key_header.clone() {
             route.key = name.map_or(KeySource::None, KeySource::Header);
         }
-        route.priority_header = self.priority_header.and_then(|header| header.0);
+        route.priority_header = self.priority_header.clone().and_then(|header| header.0);
         route.max_pause = self.max_pause.unwrap_or(route.max_pause);
         route.pause_on_503 = self.pause_on_503;
         route.hold_upgrades = self.hold_upgrades;
         route.preserve_host = self.preserve_host;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Http,
+    Mcp,
+}
+
+impl FromStr for Protocol {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "http" => Ok(Self::Http),
+            "mcp" => Ok(Self::Mcp),
+            _ => Err("write mcp, or http, which includes gRPC and WebSocket"),
+        }
+    }
+}
+
+/// [`ToolFlags`] as the file has them.
+#[derive(serde::Deserialize, Default)]
+#[serde(default)]
+pub(super) struct ToolKeys {
+    tool_limits: BTreeMap<String, Limit>,
+    exempt_tools: Vec<String>,
+    #[serde(deserialize_with = "text::optional_duration")]
+    cancel_grace: Option<Duration>,
+}
+
+impl From<ToolKeys> for ToolFlags {
+    fn from(keys: ToolKeys) -> Self {
+        Self {
+            tool_limits: keys.tool_limits.into_iter().collect(),
+            exempt_tools: keys.exempt_tools.iter().map(|tool| tool.trim().into()).collect(),
+            cancel_grace: keys.cancel_grace,
+        }
     }
 }
 

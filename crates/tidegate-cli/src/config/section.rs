@@ -51,13 +51,18 @@ impl<'a> Section<'a> {
     fn flaw(&self, error: &toml::de::Error) -> Flaw {
         let span = error.span().unwrap_or(self.span.clone());
         let key = self.entries().find(|(_, value)| value.span().contains(&span.start));
-        let subject = key.map_or("this value".into(), |(key, _)| format!("`{}`", key.get_ref()));
+        let subject = key.map_or("this value".into(), |(key, value)| {
+            let part = if value.span() == span { "" } else { "each value in " };
+            format!("{part}`{}`", key.get_ref())
+        });
         // Serde would quote the value, which may be a credential in the wrong place.
         let of_type = error.message().starts_with("invalid type: ")
             || error.message().starts_with("invalid value: ");
         let message = match error.message().rsplit_once(", expected ").filter(|_| of_type) {
             Some((_, expected)) => format!("{subject} must be {}", plainly(expected)),
-            None => format!("{subject}: {}", error.message()),
+            None => {
+                format!("{}: {}", subject.trim_start_matches("each value in "), error.message())
+            }
         };
         Flaw::new(span, message)
     }

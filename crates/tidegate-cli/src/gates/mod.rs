@@ -47,8 +47,8 @@ pub struct Listed {
 
 impl Gates {
     /// An empty list, whose gates will be shared as `options` say.
-    pub async fn new(options: &store::Options) -> anyhow::Result<Self> {
-        let store = Store::open(options).await?;
+    pub fn new(options: &store::Options) -> anyhow::Result<Self> {
+        let store = Store::new(options)?;
         let shared = Arc::new(Shared { store, entries: Mutex::default(), closed: false.into() });
         tokio::spawn(report::log_rejections(Arc::downgrade(&shared)));
         Ok(Self(shared))
@@ -80,6 +80,11 @@ impl Gates {
             self.0.store.attach(&gate)?;
         }
         Ok(Listed { gate, within: within.map(|outer| outer.name().into()), withheld: 0 })
+    }
+
+    /// What a gate last heard from the store, if it is shared through one.
+    pub fn store_status(&self, gate: &str) -> Option<tidegate_redis::Status> {
+        self.0.store.status(gate)
     }
 
     /// The gates in use, each after the one that it is within.

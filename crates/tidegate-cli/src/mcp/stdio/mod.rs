@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.gate.settings(&Defaults::MCP)?;
     let tool_gates = args.tools.gates(args.gate.name(), &settings)?;
     let signals = Signals::new()?;
-    let gates = Gates::new(&args.gate.store).await?;
+    let gates = Gates::new(&args.gate.store)?;
     let gate = gates.open(args.gate.name(), &settings, None)?;
     let mut inner = HashMap::new();
     for (name, settings) in tool_gates {

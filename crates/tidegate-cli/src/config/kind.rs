@@ -1,0 +1,74 @@
+//! Which keys go in which table of the file.
+
+use tidegate::Settings;
+use toml::{Spanned, de::DeValue};
+
+use super::{
+    gates::Place,
+    mistake::{Flaw, meant},
+    route::{CallKeys, RouteKeys, ToolKeys},
+    section::{Section, fields, no_such},
+    server::ServerKeys,
+    upstream::UpstreamKeys,
+};
+use crate::store;
+
+/// The kinds of table.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Top,
+    Store,
+    Gate,
+    Upstream,
+    Route,
+}
+
+impl Kind {
+    const ALL: [Self; 5] = [Self::Gate, Self::Route, Self::Top, Self::Upstream, Self::Store];
+
+    pub fn form(self) -> &'static str {
+        match self {
+            Self::Top => "the lines above the first table",
+            Self::Store => "[store]",
+            Self::Gate => "[gates.NAME]",
+            Self::Upstream => "[upstreams.NAME]",
+            Self::Route => "[[routes]]",
+        }
+    }
+
+    fn keys(self) -> Vec<&'static str> {
+        let parts: &[&[&str]] = match self {
+            Self::Top => {
+                &[&["version", "gates", "routes", "upstreams", "store"], fields::<ServerKeys>()]
+            }
+            Self::Store => &[fields::<store::Options>()],
+            Self::Gate => &[fields::<Settings>(), fields::<Place>()],
+            Self::Upstream => &[fields::<UpstreamKeys>()],
+            Self::Route => &[
+                &["upstream", "gate"],
+                fields::<RouteKeys>(),
+                fields::<CallKeys>(),
+                fields::<ToolKeys>(),
+            ],
+        };
+        // The proxy cannot know a call's cost, so these would limit nothing.
+        parts.concat().into_iter().filter(|key| !key.starts_with("cost_")).collect()
+    }
+
+    /// `value` as a table of this kind, with no key that the kind lacks.
+    pub fn open<'a>(self, value: &'a Spanned<DeValue<'a>>) -> Result<Section<'a>, Flaw> {
+        let (section, known) = (Section::new(value, self.form())?, self.keys());
+        let Some(key) = section.unknown(&known) else { return Ok(section) };
+        let name = *key.get_ref();
+        let message = match Self::ALL.into_iter().find(|kind| kind.keys().contains(&name)) {
+            Some(home) if meant(name, known.iter().copied()).is_none() || home == Self::Top => {
+                format!("`{name}` belongs in {}", home.form())
+            }
+            _ if name.starts_with("cost_") => {
+                format!("`{name}` is for the library: a proxy cannot know what a call costs")
+            }
+            _ => no_such("key", name, known),
+        };
+        Err(Flaw::new(key.span(), message))
+    }
+}
