@@ -1,5 +1,10 @@
 //! Tests of the built binary.
 
+mod admin;
 mod commands;
+mod config;
+mod docs;
 pub mod harness;
+mod logs;
 mod mcp;
+mod shutdown;

@@ -1,0 +1,6 @@
+//! The config file and the flags.
+
+mod examples;
+mod mistakes;
+mod reload;
+mod spelling;
