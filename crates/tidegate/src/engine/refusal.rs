@@ -72,6 +72,8 @@ impl Engine {
                     / level.limit().max(1) as u64
             }
         };
+        // A guess times a long queue would send a burst at a new gate away for minutes.
+        let drains = if level.holds.mean().is_some() { drains } else { drains.min(UNKNOWN_HOLD) };
         let wait = resumes.max(drains).max(SHORTEST_HINT);
         wait.saturating_add(self.jitter.u64(..=(wait / 2).min(MOST_JITTER)))
     }
