@@ -41,7 +41,9 @@ impl Counters {
 
     pub fn failed(&self, upstream: &Upstream, error: &ForwardError) {
         self.failures[error.failure() as usize].fetch_add(1, Relaxed);
-        if let Some(calls) = self.failure_log.pass() {
+        if error.failure() == Failure::Upload {
+            tracing::debug!(%upstream, "{error}");
+        } else if let Some(calls) = self.failure_log.pass() {
             tracing::warn!(%upstream, calls, "{error}");
         }
     }

@@ -21,6 +21,7 @@ mod path;
 mod route;
 mod router;
 mod server;
+mod silence;
 mod terms;
 mod upstream;
 

@@ -7,4 +7,5 @@ mod docs;
 pub mod harness;
 mod logs;
 mod mcp;
+mod proxy;
 mod shutdown;

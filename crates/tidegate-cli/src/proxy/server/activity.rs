@@ -59,8 +59,6 @@ pub(super) struct Activity {
     pub head: Since,
     /// Waiting for the caller to take more of an answer.
     pub reader: Since,
-    /// Waiting for more of a body.
-    pub sender: Since,
     /// Whether a pause in the body is a stall. It is not in a conversation: once there is an
     /// answer, or in gRPC.
     pub awaits_body: AtomicBool,
@@ -126,7 +124,6 @@ impl Watchdog {
             // A connection that is still writing its last answer is not idle.
             left(&activity.reader, self.stall).or_else(|| left(&activity.idle, self.idle)),
             left(&activity.head, self.head),
-            left(&activity.sender, self.stall).filter(|_| activity.awaits_body.load(Relaxed)),
         ];
         waits.into_iter().flatten().fold(self.shortest(), Duration::min)
     }

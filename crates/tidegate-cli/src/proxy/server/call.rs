@@ -54,7 +54,7 @@ impl Call {
     ) -> Result<Response<Reply>, Infallible> {
         let peer = &self.0;
         let activity = stream.as_ref().unwrap_or(&peer.activity);
-        let request = Upload::wrap(request, activity);
+        let request = Upload::wrap(request, activity, peer.shared.options.stall_timeout);
         let Answer { mut response, edge, tunnel } =
             handler::answer(&peer.shared.router, request, peer.address.clone()).await;
         activity.awaits_body.store(false, Relaxed);

@@ -28,6 +28,7 @@ use super::{
     call::{Call, Peer},
     http2,
     socket::{self, Carries, Socket},
+    upload::UNWANTED,
 };
 use crate::proxy::handler::Tunnel;
 
@@ -35,8 +36,6 @@ use crate::proxy::handler::Tunnel;
 pub(super) const SPARE_AFTER: Duration = Duration::from_secs(1);
 /// The most that one connection buffers in each direction, unless its heads may be larger.
 const BUFFER: usize = 256 * 1024;
-/// Bounds on reading an unwanted body, for a client that writes it all before it reads.
-const LINGER: (Duration, u64) = (Duration::from_secs(10), 64 * 1024 * 1024);
 
 /// What follows HTTP/1.1, with the bytes that were read ahead.
 enum Next {
@@ -126,7 +125,7 @@ pub(super) fn should_close<'a>(
 /// Closing a socket with unread bytes resets it, and the caller would lose the answer that it has
 /// not read yet.
 async fn linger(socket: Socket<'_>) {
-    let (time, bytes) = LINGER;
+    let (time, bytes) = UNWANTED;
     let _ = socket.end_writing();
     let _ = timeout(time, tokio::io::copy(&mut socket.take(bytes), &mut tokio::io::sink())).await;
 }

@@ -3,42 +3,75 @@
 use std::{
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, ready},
+    time::Duration,
 };
 
+use futures_util::FutureExt;
 use http::{Request, Version, header::EXPECT};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use tidegate_http::Wire;
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::timeout};
 
 use super::activity::Activity;
-use crate::proxy::{Body, body::Polled};
+use crate::proxy::{Body, body::Polled, silence::Silence};
 
-/// Reading this much of an unwanted body costs less than a new connection does.
-const WORTH_DISCARDING: u64 = 64 * 1024;
+/// Bounds on reading an unwanted body, for a client that writes it all before it reads.
+pub(super) const UNWANTED: (Duration, u64) = (Duration::from_secs(10), 64 * 1024 * 1024);
+/// Reading this much of one costs less than a new connection does.
+const WORTH_A_CONNECTION: u64 = 64 * 1024;
 
-/// A body that notes when it is waited for, and leaves its connection usable if it can.
+/// A body that fails if its caller stalls, and does not spoil the answer if it is dropped.
 pub(in crate::proxy) struct Upload {
     /// `None` after its end.
     incoming: Option<Incoming>,
     activity: Arc<Activity>,
-    /// Whether the rest comes unasked, and stands before the connection's next request.
-    is_in_the_way: bool,
+    if_dropped: Discard,
+    silence: Silence,
+    stall_timeout: Duration,
+}
+
+/// Whether to read the rest of a body that nobody wants.
+#[derive(Clone, Copy)]
+enum Discard {
+    /// It has not been asked for, or is gRPC's and may have no end.
+    Never,
+    /// On HTTP/1.1, to get to the connection's next request.
+    IfSmall,
+    /// On HTTP/2, where the other way is a reset, on which curl throws the answer away.
+    Always,
 }
 
 impl Upload {
-    pub(super) fn wrap(request: Request<Incoming>, activity: &Arc<Activity>) -> Request<Body> {
+    pub(super) fn wrap(
+        request: Request<Incoming>,
+        activity: &Arc<Activity>,
+        stall_timeout: Duration,
+    ) -> Request<Body> {
         let has_body = !request.body().is_end_stream();
         activity.has_unread_body.store(has_body, Relaxed);
         if !has_body {
             return request.map(|_| Body::empty());
         }
-        let headers = request.headers();
-        activity.awaits_body.store(Wire::of(headers) != Wire::Grpc, Relaxed);
-        let is_in_the_way = request.version() < Version::HTTP_2 && !headers.contains_key(EXPECT);
-        let activity = activity.clone();
-        request.map(|body| Body::upload(Self { incoming: Some(body), activity, is_in_the_way }))
+        let is_grpc = Wire::of(request.headers()) == Wire::Grpc;
+        activity.awaits_body.store(!is_grpc, Relaxed);
+        let if_dropped = match request.version() {
+            _ if is_grpc => Discard::Never,
+            Version::HTTP_2 => Discard::Always,
+            _ if request.headers().contains_key(EXPECT) => Discard::Never,
+            _ => Discard::IfSmall,
+        };
+        let (activity, silence) = (activity.clone(), Silence::default());
+        request.map(|body| {
+            Body::upload(Self {
+                incoming: Some(body),
+                activity,
+                if_dropped,
+                silence,
+                stall_timeout,
+            })
+        })
     }
 
     pub fn incoming(&self) -> Option<&Incoming> {
@@ -48,10 +81,15 @@ impl Upload {
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
         let Some(incoming) = &mut self.incoming else { return Poll::Ready(None) };
         let Poll::Ready(frame) = Pin::new(&mut *incoming).poll_frame(cx) else {
-            self.activity.sender.begin();
-            return Poll::Pending;
+            ready!(self.silence.poll(self.stall_timeout, cx));
+            let is_stall = self.activity.awaits_body.load(Relaxed);
+            return if is_stall {
+                Poll::Ready(Some(Err("it stalled".into())))
+            } else {
+                Poll::Pending
+            };
         };
-        self.activity.sender.end();
+        self.silence.end();
         let is_last = match &frame {
             Some(Ok(frame)) => frame.is_trailers() || incoming.is_end_stream(),
             Some(Err(_)) => false,
@@ -67,17 +105,21 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let Some(left) = self.incoming.as_ref().map(Incoming::size_hint) else { return };
-        if self.is_in_the_way && left.exact().is_some_and(|left| left <= WORTH_DISCARDING) {
-            // Most small bodies came with their head, and need no task.
-            drop(self.poll_frame(&mut Context::from_waker(Waker::noop())));
-            if let Some(mut rest) = self.incoming.take()
-                && let Ok(runtime) = Handle::try_current()
-            {
-                self.activity.has_unread_body.store(false, Relaxed);
-                runtime.spawn(async move { while let Some(Ok(_)) = rest.frame().await {} });
-            }
+        let Some(mut rest) = self.incoming.take() else { return };
+        let is_small = rest.size_hint().exact().is_some_and(|left| left <= WORTH_A_CONNECTION);
+        if let (Discard::Never, _) | (Discard::IfSmall, false) = (self.if_dropped, is_small) {
+            return;
         }
-        self.activity.sender.end();
+        self.activity.has_unread_body.store(false, Relaxed);
+        // Most small bodies came with their head, and need no task.
+        drop(rest.frame().now_or_never());
+        if !rest.is_end_stream()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let (time, bytes) = UNWANTED;
+            let mut rest = Limited::new(rest, bytes as usize);
+            runtime
+                .spawn(timeout(time, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+        }
     }
 }

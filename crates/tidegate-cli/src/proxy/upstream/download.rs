@@ -8,13 +8,10 @@ use std::{
 };
 
 use hyper::body::{Body as _, Incoming};
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, Sleep},
-};
+use tokio::task::AbortHandle;
 
 use super::{http1::Link, http2::Lease, pool::Pool};
-use crate::proxy::{Body, ForwardError, body::Polled, failure::Failure};
+use crate::proxy::{Body, ForwardError, body::Polled, failure::Failure, silence::Silence};
 
 /// Dropping it before its end closes the connection or resets the stream.
 pub(in crate::proxy) struct Download {
@@ -86,37 +83,15 @@ impl Download {
             None => return Poll::Ready(None),
         };
         let Poll::Ready(frame) = polled else {
-            let failed = |failure| Some(Err(ForwardError::from(failure).into()));
+            let failed = |()| Some(Err(ForwardError::from(Failure::Silent).into()));
             return silence.poll(self.patience, cx).map(failed);
         };
-        silence.restart();
+        silence.end();
         match &frame {
             Some(Ok(frame)) if frame.is_data() && !self.incoming.is_end_stream() => {}
             Some(Err(_)) => self.source = None,
             _ => self.end(),
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
-    }
-}
-
-/// Times how long an upstream has said nothing. Its timer is made once, and only ever put off.
-#[derive(Default)]
-pub(super) struct Silence {
-    timer: Option<Pin<Box<Sleep>>>,
-    is_timing: bool,
-}
-
-impl Silence {
-    pub fn restart(&mut self) {
-        self.is_timing = false;
-    }
-
-    /// Ready `patience` after the first poll since a restart.
-    pub fn poll(&mut self, patience: Duration, cx: &mut Context<'_>) -> Poll<Failure> {
-        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
-        if !std::mem::replace(&mut self.is_timing, true) {
-            timer.as_mut().reset(Instant::now() + patience.min(Duration::from_secs(1 << 30)));
-        }
-        timer.as_mut().poll(cx).map(|()| Failure::Silent)
     }
 }

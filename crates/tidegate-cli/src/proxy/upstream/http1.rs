@@ -31,11 +31,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
     Unanswered,
-    download::{Download, Silence, Source},
+    download::{Download, Source},
     pool::{Pool, THREAD},
     transport::{ReadToEnd, Transport},
 };
-use crate::proxy::{Body, BoxError, ForwardError, body::Polled, failure::Failure};
+use crate::proxy::{
+    Body, BoxError, ForwardError, body::Polled, failure::Failure, silence::Silence,
+};
 
 pub(super) struct Link {
     /// The thread that its socket wakes.
@@ -151,10 +153,10 @@ impl Link {
         let sent = self.sender.try_send_request(request.map(|body| Sending { body, relay }));
         // Its channel must not wait on tokio's budget, since it is polled with no waker.
         let mut sent = pin!(tokio::task::coop::unconstrained(sent));
-        self.silence.restart();
+        self.silence.end();
         let answered = poll_fn(|cx| match self.poll_for(cx, |cx| sent.as_mut().poll(cx)) {
             Poll::Ready(answered) => Poll::Ready(Ok(answered)),
-            Poll::Pending => self.silence.poll(patience, cx).map(Err),
+            Poll::Pending => self.silence.poll(patience, cx).map(|()| Err(Failure::Silent)),
         });
         match answered.await? {
             Ok(response) => Ok(self.respond(response, pool, patience)),
@@ -192,7 +194,7 @@ impl Link {
             }
             return response.map(|_| Body::empty());
         }
-        self.silence.restart();
+        self.silence.end();
         let source = if self.relay.is_uploading.load(Relaxed) {
             // The upload must go on even while nobody reads the answer.
             let driven = poll_fn(move |cx| self.poll_for(cx, |_| Poll::<()>::Pending));

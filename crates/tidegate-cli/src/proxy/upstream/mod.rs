@@ -6,6 +6,7 @@ mod http2;
 mod pool;
 mod tls;
 mod transport;
+mod trust;
 mod url;
 
 use std::{

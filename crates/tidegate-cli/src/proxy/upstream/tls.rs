@@ -3,12 +3,12 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use super::UpstreamOptions;
+use super::{UpstreamOptions, trust::Trusted};
 
 /// An upstream's TLS setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,18 +55,14 @@ pub(super) fn check_unused(options: &UpstreamOptions) -> Result<(), UpstreamErro
 pub(super) fn config(options: &UpstreamOptions) -> Result<ClientConfig, UpstreamError> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions");
     let builder = match &options.ca {
         Some(path) => {
-            let mut roots = RootCertStore::empty();
-            for certificate in certificates("ca", path)? {
-                roots
-                    .add(certificate)
-                    .map_err(|error| UpstreamError::in_file("ca", path, error))?;
-            }
-            builder.with_root_certificates(roots)
+            let trusted = Trusted::new(certificates("ca", path)?, provider)
+                .map_err(|error| UpstreamError::in_file("ca", path, error))?;
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(trusted))
         }
         None => builder.with_platform_verifier().map_err(|error| {
             let problem = format!("the system's root certificates cannot be loaded: {error}");

@@ -1,0 +1,119 @@
+//! Whose call it is: turns, limits, pauses and priorities.
+
+use http::Response;
+
+use super::peer::{Peer, holds, with};
+use crate::harness::{Dependency, Tidegate, full, get, send};
+
+/// Answers `/STATUS` with that status and a hint of an hour, after a hold if the query asks.
+async fn hinting() -> Dependency {
+    Dependency::with(|request, call| async move {
+        if request.uri().query() == Some("hold") {
+            call.hold().await;
+        }
+        let response = Response::builder().status(&request.uri().path()[1..]);
+        response.header("retry-after", "3600").body(full("theirs")).unwrap()
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_credential_is_one_key_however_it_is_sent_and_is_never_shown() {
+    let dependency = Dependency::start().await;
+    let flags = "--limit 4 --key-limit 1 --policy shed";
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
+    let head =
+        "GET /sk-one/hold?key=sk-one HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sk-one\r\n\r\n";
+    let _first = Peer::call(address, head).await;
+    holds(&proxy, 1, 0).await;
+    let mut shown = String::new();
+    for same in
+        [("authorization", "bearer  sk-one"), ("x-api-key", "sk-one"), ("api-key", "sk-one")]
+    {
+        let reply = send(address, with("/", &[same])).await;
+        assert_eq!((reply.status, reply.header("tidegate-reason")), (429, "key_limit"));
+        shown += reply.text();
+    }
+    assert_eq!(send(address, with("/", &[("authorization", "Bearer sk-two")])).await.status, 200);
+    assert_eq!(get(address, "/").await.status, 200);
+
+    assert_eq!(proxy.gate("default").await["holders"][0]["label"], "GET /");
+    for page in ["/status", "/metrics"] {
+        shown += get(proxy.address("admin").await, page).await.text();
+    }
+    assert!(!(shown + &proxy.log()).contains("sk-"));
+}
+
+#[tokio::test]
+async fn a_429_passes_through_and_pauses_its_key_for_at_most_max_pause() {
+    let dependency = hinting().await;
+    let (proxy, address) =
+        Tidegate::proxy(&dependency.url(), "--limit 1 --key-header x-tenant").await;
+    let call = |path, tenant| tokio::spawn(send(address, with(path, &[("x-tenant", tenant)])));
+    let limited = call("/429?hold", "a");
+    holds(&proxy, 1, 0).await;
+    let (same, other) = (call("/200", "a"), call("/201", "b"));
+    holds(&proxy, 1, 2).await;
+    dependency.release_all();
+
+    let limited = limited.await.unwrap();
+    assert_eq!(
+        (limited.status, limited.text(), limited.header("retry-after")),
+        (429, "theirs", "3600")
+    );
+    assert_eq!(limited.header("proxy-status"), "");
+    for refused in [same.await.unwrap(), call("/200", "a").await.unwrap()] {
+        assert_eq!(refused.header("tidegate-reason"), "paused");
+        assert!((30..=120).contains(&refused.header("retry-after").parse::<u32>().unwrap()));
+    }
+    assert_eq!(other.await.unwrap().status, 201);
+    assert_eq!(dependency.seen().paths, ["/429?hold", "/201"]);
+}
+
+#[tokio::test]
+async fn a_caller_without_a_credential_pauses_only_its_like() {
+    let dependency = hinting().await;
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
+    get(address, "/429").await;
+    assert_eq!(get(address, "/200").await.header("tidegate-reason"), "paused");
+    assert_eq!(send(address, with("/200", &[("authorization", "Bearer k")])).await.status, 200);
+}
+
+#[tokio::test]
+async fn the_whole_gate_pauses_only_where_that_is_asked_for() {
+    let dependency = hinting().await;
+    for (flags, path, next) in [
+        ("", "/503", ""),
+        ("--pause-on-503", "/503", "paused"),
+        ("--key-header none", "/429", "paused"),
+        ("--key-header none --max-pause 0s", "/429", ""),
+    ] {
+        let (_proxy, address) =
+            Tidegate::proxy(&dependency.url(), &format!("--limit 1 {flags}")).await;
+        assert_eq!(get(address, path).await.text(), "theirs");
+        let reply = send(address, with("/200", &[("authorization", "Bearer other")])).await;
+        assert_eq!(reply.header("tidegate-reason"), next, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn a_caller_states_its_priority_only_in_a_header_that_the_route_names() {
+    for (flags, order) in [("", ["/low", "/high"]), ("--priority-header x-rank", ["/high", "/low"])]
+    {
+        let dependency = Dependency::start().await;
+        let (proxy, address) =
+            Tidegate::proxy(&dependency.url(), &format!("--limit 1 {flags}")).await;
+        let mut calls = Vec::new();
+        for (queued, (path, rank)) in
+            [("/hold", "0"), ("/low", "-1"), ("/high", "5")].iter().enumerate()
+        {
+            calls.push(tokio::spawn(send(address, with(path, &[("x-rank", rank)]))));
+            holds(&proxy, 1, queued).await;
+        }
+        dependency.release_all();
+        futures_util::future::join_all(calls).await;
+        assert_eq!(dependency.seen().paths[1..], order);
+        let worded = send(address, with("/", &[("x-rank", "high")])).await;
+        assert_eq!(worded.text().contains("x-rank must be a whole number"), !flags.is_empty());
+    }
+}

@@ -1,0 +1,16 @@
+//! The proxy's data plane, through the built binary.
+
+mod bounds;
+mod clients;
+mod forwarding;
+mod grpc;
+mod http2;
+mod keys;
+mod leaving;
+mod limit;
+mod peer;
+mod pooling;
+mod routes;
+mod streaming;
+mod tls;
+mod websocket;

@@ -1,0 +1,88 @@
+//! Bodies pass as they come.
+
+use std::time::Duration;
+
+use http::Request;
+use tokio::time::sleep;
+
+use super::peer::{Listener, OK, Peer, echo, holds, pattern};
+use crate::harness::{Tidegate, send};
+
+#[tokio::test]
+async fn each_event_arrives_before_the_next_is_sent_and_the_permit_lasts_to_the_end() {
+    let upstream = Listener::bind().await;
+    let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 2").await;
+    let stream = async |coding: &str, event: &[u8; 20]| {
+        let mut caller = Peer::get(address, "/").await;
+        let mut server = upstream.called().await;
+        let fields = "Content-Type: text/event-stream\r\nTransfer-Encoding: chunked";
+        server
+            .write(format!("HTTP/1.1 200 OK\r\n{fields}\r\nContent-Encoding: {coding}\r\n\r\n"))
+            .await;
+        assert!(caller.head().await.contains(&format!("content-encoding: {coding}")));
+        (caller, server, [b"14\r\n", &event[..], b"\r\n"].concat())
+    };
+    let mut streams = [
+        stream("identity", b"data: 0123456789ab\n\n").await,
+        stream("gzip", b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x4a\x49\x2c\x49\x04\0\0\0\xff\xff").await,
+    ];
+    sleep(Duration::from_secs(2)).await;
+    for _ in 0..3 {
+        for (caller, server, chunk) in &mut streams {
+            server.write(&chunk).await;
+            let mut arrived = [0; 26];
+            let read = tokio::io::AsyncReadExt::read_exact(&mut caller.stream, &mut arrived);
+            crate::harness::soon("an event", read).await.unwrap();
+            assert_eq!(arrived, chunk[..]);
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+    assert_eq!(proxy.gate("default").await["in_flight"], 2);
+    for (caller, server, _) in &mut streams {
+        server.write("0\r\n\r\n").await;
+        assert_eq!(caller.head().await, "0\r\n\r\n");
+    }
+    holds(&proxy, 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_large_body_flows_both_ways_at_once() {
+    let dependency = echo().await;
+    for version in ["1.1", "2"] {
+        let flags = format!("--limit 1 --upstream-http {version}");
+        let (_proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
+        let body = pattern(24 << 20);
+        let reply = send(address, Request::post("/").body(body.clone()).unwrap()).await;
+        assert!(reply.body == body, "the body changed over HTTP/{version}");
+    }
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_while_its_caller_reads_none_of_the_answer() {
+    const SIZE: usize = 32 << 20;
+    let upstream = Listener::bind().await;
+    let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let mut caller = Peer::post(address, "/", SIZE).await;
+    let mut server = upstream.called().await;
+    server.write(format!("HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n")).await;
+    let (mut reading, mut writing) = server.stream.into_split();
+    tokio::spawn(async move { tokio::io::copy(&mut &vec![0; SIZE][..], &mut writing).await });
+    tokio::spawn(async move { tokio::io::copy(&mut reading, &mut tokio::io::sink()).await });
+    caller.write(vec![0; SIZE]).await;
+    assert_eq!(caller.status().await, 200);
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_before_the_upload_is_read_reaches_the_caller() {
+    let upstream = Listener::bind().await;
+    let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    for _ in 0..5 {
+        let mut caller = Peer::post(address, "/", 16 << 20).await;
+        let refuse = async {
+            upstream.called().await.write(OK.replace("200 OK", "413 Too Large")).await;
+        };
+        tokio::join!(caller.write(vec![0; 16 << 20]), refuse);
+        assert_eq!(caller.status().await, 413);
+    }
+    holds(&proxy, 0, 0).await;
+}
