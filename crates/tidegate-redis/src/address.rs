@@ -148,7 +148,10 @@ impl Address {
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let Some(certificates) = &self.tls else { return Client::open(info) };
         // The client uses the process's provider, and panics if it has a choice and none was made.
-        #[allow(deprecated, reason = "a program that wants post-quantum TLS installs its own first")]
+        #[allow(
+            deprecated,
+            reason = "a program that wants post-quantum TLS installs its own first"
+        )]
         let _already_chosen = rustls::crypto::ring::default_provider().install_default();
         Client::build_with_tls(info, certificates.clone())
     }

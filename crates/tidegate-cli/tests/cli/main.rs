@@ -8,4 +8,5 @@ pub mod harness;
 mod logs;
 mod mcp;
 mod proxy;
+mod replicas;
 mod shutdown;
