@@ -55,6 +55,9 @@ impl Address {
         };
         // The last @, so that a password needs no escaping.
         let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        if user_info.contains("sentinel_password=") {
+            return Err(wrong("has an @ among its options: write it as %40"));
+        }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let mut path = path.split('/').filter(|segment| !segment.is_empty());

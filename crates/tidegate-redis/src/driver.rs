@@ -27,8 +27,11 @@ use crate::{
 const PAUSES_PER_REPORT: usize = 1000;
 /// After a look that found nothing to report, a busy gate's news waits this long.
 const REST: Duration = Duration::from_millis(1);
-/// How often an outage is reviewed, and about how often the store is tried during one.
+/// How often an outage is reviewed, and by how much the wait between tries grows.
 const RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// A busy machine alone can delay a reply by less than this.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Asks the driver to give idle slots back. It is dropped once that is done, or has failed.
 pub(crate) type GiveBack = Box<dyn Send>;
@@ -109,7 +112,7 @@ impl Driver {
             let patience = self.reply_timeout();
             let outage = self.outage.get_or_insert_with(|| Outage::new(Instant::now(), patience));
             // The first retry is at once: most often only the connection has gone.
-            let backoff = (RETRY * outage.failed(error.to_string())).min(lease / 10);
+            let backoff = (RETRY * outage.failed(&error)).min(lease / 10).min(LONGEST_RETRY);
             delay = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             if self.endure() {
                 return;
@@ -119,7 +122,7 @@ impl Driver {
 
     /// Short enough for a second try before admissions stop.
     fn reply_timeout(&self) -> Duration {
-        (self.store.lease / 4).min(CONNECT_TIMEOUT)
+        (self.store.lease / 4).clamp(SHORTEST_TIMEOUT, CONNECT_TIMEOUT)
     }
 
     /// Reports as needed until the link fails, or the replica has left.

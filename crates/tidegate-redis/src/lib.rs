@@ -35,3 +35,7 @@ mod store;
 pub use replica::Replica;
 pub use status::{State, Status};
 pub use store::{Error, OnLoss, Store};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/replicas.md")]
+struct Manual;

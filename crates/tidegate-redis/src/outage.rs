@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use redis::RedisError;
 use tokio::time::Instant;
 
 use crate::protocol::{Reply, from_ms};
@@ -23,8 +24,10 @@ impl Outage {
     }
 
     /// Returns the number of failures before this one.
-    pub fn failed(&mut self, error: String) -> u32 {
-        self.error = error;
+    pub fn failed(&mut self, error: &RedisError) -> u32 {
+        self.error = error.to_string();
+        // A server that does not know a command quotes its arguments, the password among them.
+        self.error.truncate(self.error.find(", with args").unwrap_or(self.error.len()));
         self.failures = self.failures.saturating_add(1);
         self.failures - 1
     }

@@ -104,7 +104,11 @@ pub(crate) struct Meters {
 /// The time that calls take up on one rate's timeline.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Meter {
+    /// One start, or one unit of cost.
+    pub unit_ms: f64,
+    /// The first call.
     pub first_ms: f64,
+    /// Each call after it.
     pub each_ms: f64,
     /// The length of the burst.
     pub early_ms: f64,

@@ -12,6 +12,8 @@ use crate::protocol::{Draw, Drawn, Meter, Meters, from_ms};
 
 /// The longest that a start may be used after its time. Replicas' starts can bunch by this much.
 const LATEST: f64 = 0.25;
+/// How long the store's "not yet" is believed. A refund or a new rate can overturn it.
+const LONGEST_NO: Duration = Duration::from_millis(250);
 
 /// A rate as the replicas keep it, in seconds.
 #[derive(Clone, Copy)]
@@ -87,7 +89,8 @@ impl Drawer {
         let each_cost = (demand.queued_cost as f64 / demand.queued.max(1) as f64).ceil();
         let meter = |pace: Pace, first: f64, each: f64| {
             let unit_ms = pace.interval * 1e3;
-            Meter { first_ms: first * unit_ms, each_ms: each * unit_ms, early_ms: pace.early * 1e3 }
+            let early_ms = pace.early * 1e3;
+            Meter { unit_ms, first_ms: first * unit_ms, each_ms: each * unit_ms, early_ms }
         };
         let meters = Meters {
             starts: paces.starts.map(|pace| meter(pace, 1.0, 1.0)),
@@ -117,7 +120,7 @@ impl Drawer {
     }
 
     pub fn drawn(&mut self, ask: &Ask, drawn: &Drawn, now: Instant) -> Rates {
-        self.draw_at = now + from_ms(drawn.again_ms);
+        self.draw_at = now + from_ms(drawn.again_ms).min(LONGEST_NO);
         if drawn.calls > 0 {
             self.started = (0, now);
         }
@@ -131,6 +134,7 @@ impl Drawer {
             starts: stretch(ask.paces.starts, drawn.starts_ms, calls),
             cost: stretch(ask.paces.cost, drawn.cost_ms, cost),
             none_for: from_ms(drawn.ready_ms),
+            ask_in: from_ms(drawn.ready_ms).min(LONGEST_NO),
         }
     }
 }
@@ -145,12 +149,12 @@ pub(crate) fn equal_part(demand: &Demand, replicas: usize) -> Rates {
         early,
         late: paces.late,
     };
-    Rates { starts: paces.starts.map(part), cost: paces.cost.map(part), none_for: Duration::ZERO }
+    Rates { starts: paces.starts.map(part), cost: paces.cost.map(part), ..Rates::default() }
 }
 
 /// Ends what `equal_part` began.
 pub(crate) fn nothing() -> Rates {
     let none =
         Stretch { begins_in: Duration::ZERO, units: 0.0, interval: 1.0, early: 0.0, late: 0.0 };
-    Rates { starts: Some(none), cost: Some(none), none_for: Duration::ZERO }
+    Rates { starts: Some(none), cost: Some(none), ..Rates::default() }
 }

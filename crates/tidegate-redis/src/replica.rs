@@ -3,7 +3,10 @@
 use std::{fmt, sync::mpsc::sync_channel, thread, time::Duration};
 
 use tidegate::{Gate, store::Supplier};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    runtime::Builder,
+    sync::{mpsc, oneshot, watch},
+};
 
 use crate::{
     Error, State, Status, Store,
@@ -39,10 +42,11 @@ impl Replica {
             Herald { gate: name.into(), store: store.address.to_string(), status: status_out };
         let driver = Driver::new(store.clone(), supplier, herald, requests_in);
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(failed)?;
-        let thread = thread::Builder::new().name("tidegate-redis".into());
-        thread.spawn(move || runtime.block_on(driver.run())).map_err(failed)?;
+        let drive = move || match Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime.block_on(driver.run()),
+            Err(error) => tracing::error!(%error, "cannot reach the store: every call is refused"),
+        };
+        thread::Builder::new().name("tidegate-redis".into()).spawn(drive).map_err(failed)?;
         Ok(Self { status, requests })
     }
 

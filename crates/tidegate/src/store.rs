@@ -66,6 +66,8 @@ pub struct Rates {
     pub cost: Option<Stretch>,
     /// The store has no more to give for this long.
     pub none_for: Duration,
+    /// It is not worth asking again for this long.
+    pub ask_in: Duration,
 }
 
 /// Supplies one gate, which admits nothing beyond what has been granted here.
@@ -101,9 +103,9 @@ impl Supplier {
         let mut engine = self.0.lock_untimed();
         let now = engine.read_clock();
         let at = |instant| now.engine.saturating_add(now.left_until(instant));
-        if let Some(Rates { starts, cost, none_for }) = grant.rates {
-            let next_at = now.engine.saturating_add(nanos(none_for));
-            engine.grant_rates(self.0.level, [starts, cost], next_at);
+        if let Some(Rates { starts, cost, none_for, ask_in }) = grant.rates {
+            let after = |wait| now.engine.saturating_add(nanos(wait));
+            engine.grant_rates(self.0.level, [starts, cost], after(none_for), after(ask_in));
         }
         let term =
             grant.term.map_or((NEVER, NEVER), |term| (at(term.admit_until), at(term.valid_until)));

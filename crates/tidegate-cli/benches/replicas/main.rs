@@ -14,7 +14,7 @@ use std::{
 };
 
 use fleet::{Fleet, Replica};
-use harness::{Dependency, full, get};
+use harness::{Dependency, Signal, full, get, open};
 use server::{Server, prime};
 use tokio::time::sleep;
 
@@ -86,6 +86,23 @@ async fn first_slot(busy: usize, slots: usize) {
     );
 }
 
+/// From `kill -9` of the replica that has the only slot until another's call has been served.
+async fn crash() {
+    let (server, dependency) = (primed().await, Dependency::start().await);
+    let dying = Replica::start(&dependency, &server.url(), "--limit 1").await;
+    let heir = Replica::start(&dependency, &server.url(), "--limit 1").await;
+    let _held = open(dying.address, "/hold").await;
+    dependency.until(|seen| seen.running == 1).await;
+    sleep(Duration::from_millis(fastrand::u64(500..1000))).await;
+    dying.process.signal(Signal::KILL);
+    let killed = Instant::now();
+    assert_eq!(get(heir.address, "/").await.status, 200);
+    println!(
+        "\nA killed replica's slot returned after {:.2?}, with a lease of 5s.",
+        killed.elapsed()
+    );
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     println!("| replicas | limit | peak | slots busy | least share | store commands per call |");
@@ -97,4 +114,5 @@ async fn main() {
     for (busy, slots) in [(2, 5), (4, 2)] {
         first_slot(busy, slots).await;
     }
+    crash().await;
 }

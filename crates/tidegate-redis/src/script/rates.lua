@@ -13,7 +13,10 @@ end
 local function draw(state, me, ask)
   local ready = 0
   for name, meter in pairs(ask.meters) do
-    ready = math.max(ready, (state.due[name] or 0) - meter.early_ms)
+    -- When the rate has changed, what is owed is paid off at the new one.
+    local owed = (state.due[name] or 0) * meter.unit_ms / (state.unit[name] or meter.unit_ms)
+    state.due[name], state.unit[name] = owed, meter.unit_ms
+    ready = math.max(ready, owed - meter.early_ms)
   end
   local first = ask.waits
   for _, replica in ipairs(state.replicas) do
@@ -27,7 +30,7 @@ local function draw(state, me, ask)
   -- As many calls as can start before the first of them would lapse.
   local calls, begins = ask.calls, {}
   for name, meter in pairs(ask.meters) do
-    begins[name] = math.max(state.due[name] or 0, ready)
+    begins[name] = math.max(state.due[name], ready)
     local second_at = begins[name] + meter.first_ms - meter.early_ms
     calls = math.min(calls, 2 + math.floor((ready + ask.late_ms - second_at) / meter.each_ms))
   end

@@ -21,6 +21,7 @@ local function begin_recovery(state, cause, now_ms)
   state.pauses = math.floor(now_ms)
   for _, replica in ipairs(state.replicas) do
     replica.held, replica.allowed, replica.running = 0, 0, 0
+    state.recovery.lasts = math.max(state.recovery.lasts, replica.lease)
   end
 end
 
@@ -66,7 +67,7 @@ local function load_state(report)
       begin_recovery(state, 'history', now_ms)
     end
   else
-    state, elapsed = { replicas = {}, due = {}, turn = 0 }, 0
+    state, elapsed = { replicas = {}, due = {}, unit = {}, turn = 0 }, 0
     begin_recovery(state, 'missing', now_ms)
   end
   -- As text, since JSON is written here with 14 digits.

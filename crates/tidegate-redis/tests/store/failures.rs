@@ -23,9 +23,9 @@ async fn holders_are_counted_again(fault: impl AsyncFnOnce(&mut Server, &Member)
     fault(&mut server, &members[1]).await;
     members[1].until(State::Connected).await;
     load.flows(40).await;
-    assert_eq!(load.peak(), 1);
+    load.peaks_at(1).await;
     drop(held);
-    until("the holder's slots have moved", || load.peak() == 4).await;
+    load.peaks_at(4).await;
 }
 
 #[tokio::test]
@@ -177,7 +177,7 @@ async fn with_share_each_replica_goes_on_with_its_part_through_the_outage_and_th
     let members =
         [Member::through(store.clone(), limit(4)).await, Member::through(store, limit(4)).await];
     let mut load = Load::on(&members[..1]);
-    until("one has every slot", || load.peak() == 4).await;
+    load.peaks_at(4).await;
     until("it knows of the other", || members[0].replica.status().replicas == 2).await;
 
     server.kill();
@@ -190,7 +190,7 @@ async fn with_share_each_replica_goes_on_with_its_part_through_the_outage_and_th
     load.flows(20).await;
     members[1].until(State::Connected).await;
     load.flows(20).await;
-    assert_eq!(load.peak(), 4);
+    load.peaks_at(4).await;
 }
 
 #[tokio::test]

@@ -132,6 +132,12 @@ impl Load {
         self.peak.load(SeqCst)
     }
 
+    /// The peak comes to be `weight`, and has not been more.
+    async fn peaks_at(&self, weight: usize) {
+        until("every slot has been in use", || self.peak() >= weight).await;
+        assert_eq!(self.peak(), weight);
+    }
+
     fn done(&self) -> Vec<usize> {
         self.done.iter().map(|done| done.load(SeqCst)).collect()
     }

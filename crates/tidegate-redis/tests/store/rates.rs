@@ -75,3 +75,23 @@ async fn an_excess_delays_other_replicas_and_a_refund_lets_them_go() {
     permit.settle(1);
     drop(waiter.permit().await.unwrap());
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn what_is_owed_at_a_slow_rate_is_paid_off_at_the_one_that_replaces_it() {
+    let server = primed().await;
+    let gate = limit(9).rate(Rate::per_hour(1)).policy(Policy::Shed);
+    let members = group(&server.url(), 2, gate).await;
+    drop(members[0].take(1).await);
+    assert!(members[1].acquire().await.is_err());
+
+    let mut settings = members[1].settings();
+    settings.rate = Some(Rate::per_second(10));
+    members[1].apply(&settings).unwrap();
+    let admitted = async {
+        while members[1].acquire().await.is_err() {
+            sleep(ms(20)).await;
+        }
+    };
+    tokio::time::timeout(40 * LEASE, admitted).await.unwrap();
+}

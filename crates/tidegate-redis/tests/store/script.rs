@@ -48,7 +48,7 @@ impl Caller {
 async fn a_report_that_comes_twice_or_late_changes_nothing() {
     let server = primed().await;
     let mut caller = Caller::new(&server);
-    let meter = json!({"first_ms": 1000, "each_ms": 1000, "early_ms": 0});
+    let meter = json!({"unit_ms": 1000, "first_ms": 1000, "each_ms": 1000, "early_ms": 0});
     let draw = json!({"calls": 1, "waits": true, "late_ms": 20, "meters": {"starts": meter}});
     let report = json!({"want": 3, "draw": draw, "settled_ms": 50});
     let reply = caller.report("a", 2, report.clone());
@@ -70,7 +70,7 @@ async fn stored_state_is_read_whole_and_unknown_fields_are_kept() {
     let now = (seconds + 60) * 1000;
     let state = json!({
         "at": format!("{now}.000"), "history": history, "turn": 200, "pauses": 8,
-        "due": {"starts": 5000}, "later": 1,
+        "due": {"starts": 5000}, "unit": {"starts": 1}, "later": 1,
         "replicas": [{
             "id": "old", "seq": 7, "limit": 3, "lease": 5000, "expires": 4000, "held": 2,
             "allowed": 2, "running": 2, "want": 2, "spare": 2, "need": 1, "used": 0,
@@ -80,7 +80,7 @@ async fn stored_state_is_read_whole_and_unknown_fields_are_kept() {
     server.run::<()>(&format!("SET {STATE} {state}"));
     server.run::<()>(&format!("RPUSH {STATE}:pauses 0:1 ab:{now}"));
 
-    let meter = json!({"first_ms": 1, "each_ms": 1, "early_ms": 0});
+    let meter = json!({"unit_ms": 1, "first_ms": 1, "each_ms": 1, "early_ms": 0});
     let draw = json!({"calls": 1, "waits": false, "late_ms": 20, "meters": {"starts": meter}});
     let reply = Caller::new(&server).report("new", 1, json!({"want": 4, "draw": draw}));
     assert_eq!((&reply["limit"], &reply["allowed"]), (&json!(3), &json!(1)));

@@ -22,7 +22,7 @@ async fn every_backlog_is_served_within_the_limit_however_many_replicas_there_ar
         let members = group(&server.url(), replicas, limit(slots)).await;
         let load = Load::on(&members);
         load.flows(40).await;
-        assert_eq!(load.peak(), slots);
+        load.peaks_at(slots).await;
     }
 }
 
@@ -35,7 +35,7 @@ async fn a_call_that_needs_every_slot_is_not_starved_by_light_ones_elsewhere() {
     load.flows(5).await;
     load.add(&members[2], 4);
     load.flows(40).await;
-    assert_eq!(load.peak(), 4);
+    load.peaks_at(4).await;
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ async fn a_replica_that_sheds_gets_its_share_beside_one_with_a_backlog() {
     load.flows(5).await;
     load.add(&sheds, 1);
     load.flows(60).await;
-    assert_eq!(load.peak(), 4);
+    load.peaks_at(4).await;
 }
 
 #[tokio::test]
@@ -212,7 +212,7 @@ async fn a_gate_and_the_one_that_it_is_within_can_both_be_shared() {
     }
     let load = Load::on(&inners);
     load.flows(10).await;
-    assert_eq!(load.peak(), 1);
+    load.peaks_at(1).await;
 }
 
 #[tokio::test]

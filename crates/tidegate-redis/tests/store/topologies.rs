@@ -16,7 +16,7 @@ async fn shares_one_limit(url: &str) {
     let members = group(url, 2, limit(3)).await;
     let load = Load::on(&members);
     load.flows(10).await;
-    assert_eq!(load.peak(), 3);
+    load.peaks_at(3).await;
 }
 
 async fn error_with(url: &str) -> String {
@@ -98,7 +98,7 @@ async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
     members[0].until(State::Recovering).await;
     members[0].until(State::Connected).await;
     load.flows(10).await;
-    assert_eq!(load.peak(), 5);
+    load.peaks_at(5).await;
 }
 
 #[tokio::test]
@@ -151,4 +151,15 @@ async fn a_user_needs_only_the_documented_rights_and_a_password_needs_no_escapin
 async fn a_unix_socket_will_do() {
     let server = Server::with("unixsocket {dir}/socket").await;
     shares_one_limit(&format!("unix://{}/socket", server.dir.path().display())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_server_that_quotes_the_greeting_does_not_get_the_password_logged() {
+    let server = Server::with("rename-command HELLO \"\"").await;
+    let error = error_with(&server.url().replace("//", "//:hunter2@")).await;
+    assert!(
+        (error.contains("HELLO") || error.contains("RESP3")) && !error.contains("hunter2"),
+        "{error}"
+    );
 }

@@ -32,6 +32,7 @@ fn each_mistake_is_named_and_shows_no_secret() {
         ("redis://cache?secret=1", "has an option other than"),
         ("redis://cache?sentinel_password=secret", "does not begin with redis+sentinel://"),
         ("redis://:secret@cache?ca=ca.pem", "does not begin with rediss://"),
+        ("redis+sentinel://a/main?sentinel_password=a@secret/b", "write it as %40"),
         ("redis+sentinel://:secret@a", "must name the master"),
         ("rediss://:secret@cache?ca=missing.pem", "the ca file \"missing.pem\": No such file"),
         ("rediss://:secret@cache?ca=Cargo.toml", "not PEM"),

@@ -162,8 +162,15 @@ impl Engine {
         self.answer(id);
     }
 
-    /// Replaces the allowances that are given. The next can be had at `next_at` at the soonest.
-    pub fn grant_rates(&mut self, id: LevelId, stretches: [Option<Stretch>; 2], next_at: Nanos) {
+    /// Replaces the allowances that are given. The next is due at `next_at`, and may be asked for
+    /// from `ask_at`.
+    pub fn grant_rates(
+        &mut self,
+        id: LevelId,
+        stretches: [Option<Stretch>; 2],
+        next_at: Nanos,
+        ask_at: Nanos,
+    ) {
         let now = self.now;
         let supply = self.supply(id);
         for (meter, stretch) in [&mut supply.starts, &mut supply.cost].into_iter().zip(stretches) {
@@ -171,7 +178,7 @@ impl Engine {
                 meter.allowance = Some(Allowance::new(now, stretch));
             }
         }
-        supply.no_rate_until = next_at;
+        (supply.no_rate_until, supply.ask_rate_at) = (next_at, ask_at);
     }
 
     /// Calls are refused from when no grant is live until the next one.

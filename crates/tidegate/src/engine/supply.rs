@@ -59,6 +59,8 @@ pub(crate) struct Supply {
     pub(super) cost: Meter,
     /// The store has no start to give before this time.
     pub(super) no_rate_until: Nanos,
+    /// It is not worth asking for one before this time.
+    pub(super) ask_rate_at: Nanos,
 
     /// The last call that was looked at and has not started.
     pub(super) head: Option<(Call, Lack)>,
@@ -95,7 +97,7 @@ impl Supply {
         } else if let Some(ready) = self.ready_at(now, call) {
             (Lack::Nothing, (ready > now).then(|| Block::until(Reason::RateLimited, ready)))
         } else {
-            self.news |= before != Some(Lack::Rate) || now >= self.no_rate_until;
+            self.news |= before != Some(Lack::Rate) || now >= self.ask_rate_at;
             (Lack::Rate, Some(Block::new(Reason::RateLimited)))
         };
         (self.head, self.weight) = (Some((*call, lack)), call.weight);
@@ -132,7 +134,7 @@ impl Supply {
     pub(super) fn is_worth_asking(&self, now: Nanos) -> bool {
         match self.head {
             Some((_, Lack::Slots)) => !self.outlook.exhausted,
-            Some((_, Lack::Rate)) => now >= self.no_rate_until,
+            Some((_, Lack::Rate)) => now >= self.ask_rate_at,
             Some((_, Lack::Nothing)) | None => false,
         }
     }
