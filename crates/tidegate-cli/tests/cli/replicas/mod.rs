@@ -4,4 +4,4 @@ mod failures;
 mod fleet;
 mod options;
 #[path = "../../../../tidegate-redis/tests/store/server.rs"]
-mod server;
+pub(crate) mod server;
