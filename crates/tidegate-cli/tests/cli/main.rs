@@ -10,3 +10,5 @@ mod mcp;
 mod proxy;
 mod replicas;
 mod shutdown;
+#[cfg(target_os = "linux")]
+mod soak;
