@@ -14,7 +14,7 @@ use super::{
     environment::Expansions,
     gates,
     kind::Kind,
-    mistake::{Flaw, Problem, meant},
+    mistake::{Flaw, Problem},
     route::{CallKeys, RouteKeys, ToolKeys},
     section::{Section, no_such},
     server::ServerKeys,
@@ -28,7 +28,10 @@ use crate::{
 
 /// The format that this release reads. A file that states none has this one, for good.
 const VERSION: &str = "1";
-/// Thousands of routes fit.
+/// Of gates, of routes and of upstreams. Far more than a sidecar has, and few enough to compare each
+/// with all the others at every reload.
+const MOST_TABLES: usize = 2000;
+/// Room for that many.
 const LARGEST: u64 = 1 << 20;
 
 impl Config {
@@ -73,6 +76,15 @@ fn parse<'a>(text: &'a str, expansions: &mut Expansions) -> Result<Spanned<DeVal
 
 fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Result<Config, Flaw> {
     let top = Kind::Top.open(root)?;
+    for (key, value) in top.entries() {
+        let (list, table) = (value.get_ref().as_array(), value.get_ref().as_table());
+        if list.map(|list| list.len()).or(table.map(DeTable::len)) > Some(MOST_TABLES) {
+            return Err(Flaw::new(
+                key.span(),
+                format!("there may be at most {MOST_TABLES} of these"),
+            ));
+        }
+    }
     let server = flags.or(top.read()?).check().map_err(|problem| top.locate(problem))?;
 
     let mut store = store::Options::default();
@@ -158,9 +170,11 @@ impl<'a> Upstreams<'a> {
         if let Some(known) = self.by_name.get(given) {
             return Ok(known.clone());
         }
-        let names = self.by_name.keys().copied().filter(|name| !name.contains(':'));
-        if let Some(meant) = meant(given, names).filter(|_| !given.contains(':')) {
-            return Err(Problem::refused("upstream", no_such("upstream", given, [meant])));
+        let mut names: Vec<_> =
+            self.by_name.keys().copied().filter(|name| !name.contains(':')).collect();
+        if !names.is_empty() && !given.contains([':', '/']) {
+            names.sort_unstable();
+            return Err(Problem::refused("upstream", no_such("upstream", given, names)));
         }
         let opened = UpstreamKeys::at(given).open(Path::new(""), self.listen);
         let upstream = opened.map_err(|problem| Problem { key: "upstream", ..problem })?;

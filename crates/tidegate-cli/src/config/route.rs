@@ -134,7 +134,8 @@ pub(super) struct RouteKeys {
     host: Option<String>,
     methods: Option<Vec<String>>,
     headers: BTreeMap<String, String>,
-    priority: i32,
+    #[serde(deserialize_with = "value::whole")]
+    priority: Option<i32>,
     #[serde(deserialize_with = "text::optional_count")]
     weight: Option<usize>,
     set_headers: BTreeMap<String, String>,
@@ -148,7 +149,7 @@ impl RouteKeys {
             methods: self.methods.as_deref().map(methods).transpose()?.unwrap_or_default(),
             headers: headers("headers", &self.headers)?,
         };
-        route.priority = self.priority;
+        route.priority = self.priority.unwrap_or(route.priority);
         route.weight = self.weight.unwrap_or(1);
         if route.weight == 0 {
             return Err(Problem::new(

@@ -81,8 +81,6 @@ fn plainly(expected: &str) -> &str {
         "a string" | "path string" => "text in quotes",
         "a sequence" => "a list, as in [\"a\", \"b\"]",
         "a map" => "a table, as in { name = \"value\" }",
-        "i32" | "u32" | "u64" | "usize" => "a whole number",
-        "a nonzero usize" | "a nonzero u32" => "a whole number above zero",
         other => other,
     }
 }

@@ -32,6 +32,10 @@ where
     with(input, T::from_str)
 }
 
+pub(super) fn whole<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i32>, D::Error> {
+    with(input, |text| text.parse().map_err(|_| "write a whole number, as in 1 or -1"))
+}
+
 pub(super) fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
     with(input, crate::flags::address)
 }

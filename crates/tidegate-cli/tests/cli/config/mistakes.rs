@@ -39,7 +39,8 @@ async fn at_the_top() {
         "[upstreams.api]\nurl = \"https://127.0.0.1:1\"\nca = \"missing.pem\"",
     ];
     let files = lines.map(|line| format!("{line}\n{GATE}{ROUTE}"));
-    let whole = [String::new(), format!("{GATE}{}", ROUTE.replace("[[routes]]", "[routes]"))];
+    let many = format!("{GATE}{}", ROUTE.repeat(2001));
+    let whole = [String::new(), many, format!("{GATE}{}", ROUTE.replace("[[routes]]", "[routes]"))];
     insta::assert_snapshot!(messages(files.into_iter().chain(whole)).await);
 }
 

@@ -68,7 +68,9 @@ pub struct Call {
 
 fn pick<T: Copy>(rng: &mut Rng, odds: &[(T, u32)]) -> T {
     let mut roll = rng.u32(..odds.iter().map(|(_, odds)| odds).sum::<u32>());
-    let found = odds.iter().find(|(_, odds)| roll.checked_sub(*odds).inspect(|rest| roll = *rest).is_none());
+    let found = odds
+        .iter()
+        .find(|(_, odds)| roll.checked_sub(*odds).inspect(|rest| roll = *rest).is_none());
     found.unwrap().0
 }
 
@@ -88,7 +90,8 @@ impl Call {
 
     pub async fn make(self, proxy: SocketAddr) -> Outcome {
         let Self { id, act, work, tenant, .. } = self;
-        let deadline = self.deadline.map_or(String::new(), |ms| format!("tidegate-timeout: {ms}ms\r\n"));
+        let deadline =
+            self.deadline.map_or(String::new(), |ms| format!("tidegate-timeout: {ms}ms\r\n"));
         let request = format!(
             "POST /{act}/{work}/{id} HTTP/1.1\r\nhost: soak\r\nconnection: close\r\n{deadline}\
              authorization: Bearer {tenant}\r\ncontent-length: {}\r\n\r\n{BODY}",
@@ -118,7 +121,8 @@ impl Call {
     }
 
     fn judge(&self, answer: &str) -> Outcome {
-        let is_cut = self.act.starts_with("stream-") || (self.act == "stream" && self.deadline.is_some());
+        let is_cut =
+            self.act.starts_with("stream-") || (self.act == "stream" && self.deadline.is_some());
         let heads = answer.matches("HTTP/1.1 ").count();
         assert_eq!(heads, 1, "{self:?} got {answer:?}");
         let is_whole = answer.ends_with("\r\n\r\ndone") || answer.ends_with("done\r\n0\r\n\r\n");

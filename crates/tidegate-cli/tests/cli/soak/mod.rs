@@ -41,8 +41,10 @@ struct Proxy {
 impl Proxy {
     async fn start(upstream: &Upstream, store: Option<String>, rng: &mut Rng) -> Self {
         let file = ConfigFile::new(config(store.as_deref(), rng));
-        let (process, address) = file.proxy(&[("URL", &format!("http://{}", upstream.address))]).await;
-        let mut this = Self { process, address, file, store, files_at_start: 0, resident_kib: vec![] };
+        let (process, address) =
+            file.proxy(&[("URL", &format!("http://{}", upstream.address))]).await;
+        let mut this =
+            Self { process, address, file, store, files_at_start: 0, resident_kib: vec![] };
         this.files_at_start = this.open_files();
         this
     }
@@ -53,7 +55,8 @@ impl Proxy {
         let verdict = self.file.reload(&self.process, &content).await;
         assert_eq!(verdict.ends_with("reload done"), is_sound, "{verdict}");
 
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
         let line = status.split_once("RssAnon:").unwrap().1;
         self.resident_kib.push(line.split_whitespace().next().unwrap().parse().unwrap());
     }
@@ -66,8 +69,10 @@ impl Proxy {
         let status = crate::harness::soon("all permits to come back", async {
             loop {
                 let status = self.process.status().await;
-                let is_idle = |gate: &serde_json::Value| gate["in_flight"] == 0 && gate["queued"] == 0;
-                let is_over = status["retiring"] == serde_json::json!([]) && status["connections"] == 0;
+                let is_idle =
+                    |gate: &serde_json::Value| gate["in_flight"] == 0 && gate["queued"] == 0;
+                let is_over =
+                    status["retiring"] == serde_json::json!([]) && status["connections"] == 0;
                 if is_over && status["gates"].as_array().unwrap().iter().all(is_idle) {
                     return status;
                 }
@@ -77,12 +82,16 @@ impl Proxy {
         .await;
         for gate in status["gates"].as_array().unwrap() {
             assert_eq!([&gate["withheld"], &gate["bytes"]], [0, 0]);
-            assert!(gate["scope"] == "deployment" || gate["available"] == gate["limit"], "{gate:#}");
+            assert!(
+                gate["scope"] == "deployment" || gate["available"] == gate["limit"],
+                "{gate:#}"
+            );
         }
         // The edge cap counts each call on its way to the one gate, which has kept its counts.
         if self.store.is_some() {
             let (gate, edge) = (self.process.gate("a").await, self.process.gate("edge").await);
-            let outcomes = ["admitted", "rejected", "left"].map(|count| gate[count].as_u64().unwrap());
+            let outcomes =
+                ["admitted", "rejected", "left"].map(|count| gate[count].as_u64().unwrap());
             assert_eq!(edge["admitted"], outcomes.iter().sum::<u64>());
         }
 
@@ -90,7 +99,9 @@ impl Proxy {
         let (early, late) = self.resident_kib.split_at(self.resident_kib.len() / 3 + 1);
         let kib = (*early.iter().max().unwrap(), *late.iter().max().unwrap_or(&0));
         let reloads = self.resident_kib.len();
-        println!("  {reloads} reloads; files at start and end {files:?}; KiB early and late {kib:?}");
+        println!(
+            "  {reloads} reloads; files at start and end {files:?}; KiB early and late {kib:?}"
+        );
         assert!(files.1 <= files.0 + SPARE_FILES && kib.1 <= kib.0 + SPARE_KIB);
         self.process.signal(Signal::TERM);
         assert_eq!(self.process.exit().await, Some(0));
@@ -103,9 +114,13 @@ fn config(store: Option<&str>, rng: &mut Rng) -> String {
         Some(_) => ('a', None),
         None => (rng.char('a'..='c'), rng.bool().then(|| rng.char('x'..='y'))),
     };
-    let store = store.map_or(String::new(), |url| format!("store = {{ redis = '{url}', lease = '2s' }}"));
-    let within = outer.map_or(String::new(), |outer| format!("within = '{outer}'\n[gates.{outer}]\nlimit = {LIMIT}"));
-    let policy = ["policy = 'shed'", "max_wait = '300ms'", "max_wait = '1s'", "policy = 'block'"][rng.usize(..4)];
+    let store =
+        store.map_or(String::new(), |url| format!("store = {{ redis = '{url}', lease = '2s' }}"));
+    let within = outer.map_or(String::new(), |outer| {
+        format!("within = '{outer}'\n[gates.{outer}]\nlimit = {LIMIT}")
+    });
+    let policy = ["policy = 'shed'", "max_wait = '300ms'", "max_wait = '1s'", "policy = 'block'"]
+        [rng.usize(..4)];
     let (limit, queue) = (rng.usize(LIMIT - 1..=LIMIT), rng.usize(5..25));
     format!(
         "threads = 2\nedge_limit = 1000\n{store}
@@ -164,7 +179,8 @@ async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_and_store_rest
 
     let end = Instant::now() + Duration::from_secs(setting("TIDEGATE_SOAK_SECONDS", 20));
     let [alone, first, second] = proxies.each_ref().map(|proxy| proxy.address);
-    let callers = [vec![alone], vec![first, second]].map(|to| tokio::spawn(traffic(to, rng.fork(), end)));
+    let callers =
+        [vec![alone], vec![first, second]].map(|to| tokio::spawn(traffic(to, rng.fork(), end)));
     let mut restarts = 0;
     for step in (1..).take_while(|_| Instant::now() < end) {
         sleep(Duration::from_millis(rng.u64(100..500))).await;
