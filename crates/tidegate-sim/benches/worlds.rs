@@ -72,7 +72,7 @@ fn random_world(seed: u64) -> (String, Scenario) {
     let later = (capacity * between(0.33, 3.0)).clamp(4.0, 200.0) as usize;
     let (later_time, sigma) = (time.mul_f64(between(0.5, 2.0)), between(0.05, 1.2));
     let error_latency = time.mul_f64(between(0.001, 0.3));
-    let slow = (seed % 4 == 0).then(|| (between(0.02, 0.3), between(3.0, 30.0)));
+    let slow = seed.is_multiple_of(4).then(|| (between(0.02, 0.3), between(3.0, 30.0)));
     let dependency = |capacity: usize, time| {
         let kind = match seed % 3 {
             0 => queues(capacity, time, sigma),

@@ -75,7 +75,7 @@ impl Engine {
         let (now, mut skips) = (self.now, 0);
         loop {
             let level = &self.levels[id];
-            let newest_first = level.is_newest_first(now);
+            let newest_first = level.is_newest_first(now) && !self.head_keeps_up(id);
             let (head, turn) = level.queue.head(newest_first)?;
             let waiter = &self.waiters[head];
             let call = &waiter.call;
@@ -91,7 +91,7 @@ impl Engine {
                 self.levels[at].keys.park(lane, block.until);
             } else if newest_first
                 && skips < MOST_SKIPS.min(level.queue.lanes_in_rotation() - 1)
-                && level.surge.is_stale(now - waiter.arrived, level.holds.mean().unwrap_or(0))
+                && self.should_miss_turn(id, head)
             {
                 skips += 1;
                 let turn = self.tick();
@@ -100,6 +100,30 @@ impl Engine {
                 return Some(Candidate { waiter: head, turn });
             }
         }
+    }
+
+    /// Whether the lane whose turn it is, one among several, is short enough for its turns to serve
+    /// all of it in time. It is then no part of the overload, and keeps its order and its turn.
+    fn head_keeps_up(&self, id: LevelId) -> bool {
+        let level = &self.levels[id];
+        let lanes = level.queue.lanes_in_rotation() as u64;
+        let Some(State::Queued(place)) =
+            level.queue.head(false).map(|(oldest, _)| &self.waiters[oldest].state)
+        else {
+            return false;
+        };
+        let hold = level.holds.mean().unwrap_or(0);
+        let turns = level.queue.lane_load(*place).weight.saturating_mul(lanes);
+        lanes > 1 && level.surge.can_wait(hold.saturating_mul(turns) / level.limit() as u64, hold)
+    }
+
+    /// In a surge, whether this waiter's caller is about to leave, or its key already runs an
+    /// equal share of the limit.
+    fn should_miss_turn(&self, id: LevelId, head: WaiterId) -> bool {
+        let (level, waiter) = (&self.levels[id], &self.waiters[head]);
+        let running = waiter.call.key.map_or(0, |key| level.keys.running(key));
+        running >= level.limit().div_ceil(level.queue.lanes_in_rotation())
+            || level.surge.is_stale(self.now - waiter.arrived, level.holds.mean().unwrap_or(0))
     }
 
     pub(super) fn unpark_freed(&mut self, id: LevelId) {

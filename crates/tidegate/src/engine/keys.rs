@@ -46,6 +46,10 @@ impl Keys {
         self.states.contains_key(&key)
     }
 
+    pub fn running(&self, key: Key) -> usize {
+        self.states.get(&key).map_or(0, |state| state.running)
+    }
+
     pub fn paused_until(&self, key: Key) -> Nanos {
         self.states.get(&key).and_then(|state| state.pause).map_or(0, |pause| pause.until)
     }
