@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::{Config, ProxyFlags},
-    demo,
+    demo, lab,
     logs::{self, Level, LogFlags},
     sidecar, size,
 };
@@ -38,6 +38,8 @@ enum Command {
         /// The TOML file that `proxy --config` would read
         file: PathBuf,
     },
+    /// Try settings in a browser, on the real gate and a simulated dependency
+    Lab(lab::Flags),
     /// Work out a limit and a queue from throughput and latency
     Size(size::Flags),
     /// Start an MCP server, and bound the tool calls that reach it over stdio
@@ -55,6 +57,7 @@ impl Command {
             Self::Demo(flags) => demo::run(flags).await,
             Self::Proxy(flags) => sidecar::run(*flags).await,
             Self::Check { file } => print(Config::read(&file)?.to_string()),
+            Self::Lab(flags) => lab::run(flags).await,
             Self::Size(flags) => print(size::report(&flags)?),
             Self::Mcp(args) => crate::mcp::stdio::run(*args).await,
             Self::Completions { shell } => completions(shell),

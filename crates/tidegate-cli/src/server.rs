@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -88,6 +88,15 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// The refusal of any method but GET and HEAD.
+pub fn unless_reading(method: &Method) -> Option<Response> {
+    (method != Method::GET && method != Method::HEAD).then(|| {
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+        response
+    })
 }
 
 /// [`respond`] with plain text.

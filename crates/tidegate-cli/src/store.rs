@@ -162,7 +162,7 @@ impl Store {
 }
 
 /// One part in `replicas` of the limit and the rates, rounded so that the parts never pass them.
-fn split(mut settings: Settings, replicas: u32) -> anyhow::Result<Settings> {
+pub(crate) fn split(mut settings: Settings, replicas: u32) -> anyhow::Result<Settings> {
     let parts = replicas as usize;
     if let Some(Limit::Adaptive { min, .. }) = &mut settings.limit {
         *min = (*min / parts).max(1);

@@ -5,11 +5,12 @@ mod status;
 
 use std::{future::ready, net::SocketAddr};
 
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{Method, StatusCode};
 
 use crate::{
     flags,
     gates::Gates,
+    pages,
     proxy::ProxyStats,
     server::{self, Response, respond, text},
 };
@@ -65,10 +66,8 @@ pub async fn start_with(
 }
 
 fn answer(method: &Method, path: &str, gates: &Gates, sidecar: Option<&Sidecar>) -> Response {
-    if method != Method::GET && method != Method::HEAD {
-        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
-        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return response;
+    if let Some(refusal) = server::unless_reading(method) {
+        return refusal;
     }
     match path {
         "/healthz" => text(StatusCode::OK, "ok\n"),
@@ -78,6 +77,8 @@ fn answer(method: &Method, path: &str, gates: &Gates, sidecar: Option<&Sidecar>)
         "/metrics" => {
             respond(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(gates, sidecar))
         }
-        _ => text(StatusCode::NOT_FOUND, "try /, /status, /metrics, /healthz or /readyz\n"),
+        _ => pages::DASHBOARD.get(path).unwrap_or_else(|| {
+            text(StatusCode::NOT_FOUND, "try /, /status, /metrics, /healthz or /readyz\n")
+        }),
     }
 }

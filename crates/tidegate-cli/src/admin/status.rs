@@ -33,6 +33,8 @@ struct GateStatus {
     rate: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     store: Option<tidegate_redis::Status>,
+    /// All waits added up, from which a reader of two answers has the mean wait between them.
+    queue_delay_total_ms: f64,
     holders: Vec<Held>,
 }
 
@@ -64,8 +66,10 @@ fn gate_status(Listed { gate, within, withheld }: Listed, gates: &Gates) -> Gate
         age_ms: age.as_millis(),
         weight,
     };
+    let stats = gate.stats();
     GateStatus {
-        stats: gate.stats(),
+        queue_delay_total_ms: stats.queue_delay.sum().as_secs_f64() * 1e3,
+        stats,
         within,
         withheld,
         policy: settings.policy.unwrap_or(PolicyKind::Timeout).as_str(),
