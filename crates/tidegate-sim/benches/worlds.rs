@@ -1,6 +1,7 @@
 //! Prints how the adaptive limit and `order = auto` fare in simulation, the worst of several seeds.
 //!
-//! `cargo bench -p tidegate-sim -- [adaptive] [random] [overload] [speed]`. `SEEDS=1-5` sets the seeds.
+//! `cargo bench -p tidegate-sim -- [adaptive] [random] [replicas] [overload] [speed]`.
+//! `SEEDS=1-5` sets the seeds.
 
 #[path = "../tests/sim/crowds.rs"]
 mod crowds;
@@ -11,7 +12,7 @@ use std::{ops::RangeInclusive, time::Instant};
 
 use crowds::{Crowd, lost_share, useful_share};
 use tidegate::Order;
-use tidegate_sim::{Dependency, Latency, Scenario};
+use tidegate_sim::{Arrivals, Dependency, Latency, Scenario};
 use worlds::{Score, ms, noisy, queues, refuses, saturated, secs, shifted, thrashes};
 
 type Seeds = RangeInclusive<u64>;
@@ -21,8 +22,13 @@ fn main() {
     let (first, last) = seeds.split_once('-').expect("SEEDS is a range, as in 1-5");
     let seeds = first.parse().expect("a first seed")..=last.parse().expect("a last seed");
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let tables: [(_, fn(&Seeds)); 4] =
-        [("adaptive", adaptive), ("random", random), ("overload", overload), ("speed", speed)];
+    let tables: [(_, fn(&Seeds)); 5] = [
+        ("adaptive", adaptive),
+        ("random", random),
+        ("replicas", replicas),
+        ("overload", overload),
+        ("speed", speed),
+    ];
     for (name, table) in tables {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             table(&seeds);
@@ -113,6 +119,23 @@ fn random(seeds: &Seeds) {
         scores.len(),
         cell(worst(scores.clone()))
     );
+}
+
+fn replicas(seeds: &Seeds) {
+    println!("Replicas that each adapt on their own, before one dependency\n");
+    println!("| dependency | 2 | 3 | 10 |\n|---|---|---|---|");
+    for dependency in [queues(60, ms(100), 0.25), refuses(60, ms(100), 0.25)] {
+        let cells = [2, 3, 10].map(|replicas| {
+            let mut world = saturated(dependency, secs(600));
+            world.gates = vec![world.gates[0].clone(); replicas];
+            world.loads[0].arrivals = Arrivals::Poisson(2.0 * dependency.throughput());
+            cell(worst(seeded(&world, seeds).map(|mut world| {
+                world.gates.iter_mut().for_each(|gate| gate.queue = Some(100));
+                Score::of(&world)
+            })))
+        });
+        println!("| {:?} | {} |", dependency.excess, cells.join(" | "));
+    }
 }
 
 fn overload(seeds: &Seeds) {

@@ -24,7 +24,7 @@ pub fn why(
         Some(gated) => {
             why.extend(Reason::ALL.iter().filter_map(|reason| rejections(gated, tally, *reason)));
             why.extend(waits(gated, run, tally));
-            why.extend(adaptation(gated, run));
+            why.extend(adaptation(experiment, gated, run));
         }
     }
     why.push(pressure(experiment, tally));
@@ -81,16 +81,16 @@ fn waits(gated: &Gated, run: &Run, tally: &Tally) -> Option<String> {
     Some(sentence)
 }
 
-fn adaptation(gated: &Gated, run: &Run) -> Option<String> {
+fn adaptation(experiment: &Experiment, gated: &Gated, run: &Run) -> Option<String> {
     let limits = run.limits.iter().map(|(_, limit)| *limit);
     let (lowest, highest) = (limits.clone().min()?, limits.max()?);
+    let how = if experiment.scenario.dependency.excess == Excess::Refuse {
+        "It falls when the dependency refuses calls, and tries a step up after each calm spell."
+    } else {
+        "It rests a little above the capacity, on purpose, and dips to measure unloaded latency."
+    };
     (gated.total_limit().is_none() && lowest < highest).then(|| {
-        format!(
-            "The limit moved between {} and {}. It rests a little above the capacity, and dips now \
-             and then to measure the unloaded latency.",
-            number(lowest),
-            number(highest)
-        )
+        format!("The limit moved between {} and {}. {how}", number(lowest), number(highest))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tidegate::{Limit, SettingError};
+use tidegate::{Limit, PolicyKind, SettingError};
 use tidegate_sim::{Call, Fate, Nanos, Run, Scenario, Slice, nanos};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 
 /// With more calls than this, lanes are too thin to read.
 const MOST_LANES: usize = 48;
-const SLICES: u64 = 150;
+const SLICES: u64 = 60;
 /// A slice of a steady run holds about this many calls or more, or its chart would be all noise.
 const CALLS_A_SLICE: u64 = 20;
 
@@ -23,7 +23,6 @@ const CALLS_A_SLICE: u64 = 20;
 pub struct Report {
     /// The time that every timeline and chart spans.
     span_ms: f64,
-    capacity: usize,
     setups: Vec<Outcome>,
 }
 
@@ -71,29 +70,32 @@ pub fn of(experiment: &Experiment) -> Result<Report, SettingError> {
     };
     let runs = experiment.setups.iter().map(run).collect::<Result<Vec<_>, _>>()?;
     let small = runs.iter().all(|run| run.calls.len() <= MOST_LANES);
-    let longest = runs.iter().map(|run| run.length).max().unwrap_or(0);
-    let span = experiment.duration.filter(|_| !small).map_or(longest, nanos).max(1);
+    let longest = runs.iter().map(|run| run.length).fold(1, Nanos::max);
+    let (slices, width) = slicing(experiment, longest);
 
     let outcome = |(setup, run): (&Option<Gated>, &Run)| {
         let (gated, tally) = (setup.as_ref(), Tally::of(run));
         Outcome {
-            title: title(gated),
+            title: title(experiment, gated),
             why: explain::why(experiment, gated, run, &tally),
             warnings: gated.map(|gated| warnings::of(experiment, gated)).unwrap_or_default(),
             snippets: gated.map(snippets::of),
             lanes: if small { run.calls.iter().map(lane).collect() } else { Vec::new() },
-            points: if small { Vec::new() } else { points(experiment, run, span) },
+            points: if small {
+                Vec::new()
+            } else {
+                points(&experiment.scenario, run, slices, width)
+            },
             tally,
         }
     };
     Ok(Report {
-        span_ms: millis(span),
-        capacity: experiment.scenario.dependency.capacity,
+        span_ms: millis(if small { longest } else { slices * width }),
         setups: experiment.setups.iter().zip(&runs).map(outcome).collect(),
     })
 }
 
-fn title(gated: Option<&Gated>) -> String {
+fn title(experiment: &Experiment, gated: Option<&Gated>) -> String {
     let Some(Gated { settings, replicas, split, .. }) = gated else { return "No gate".into() };
     let mut title = match settings.limit {
         Some(Limit::Fixed(limit)) => format!("Limit {}", words::number(limit)),
@@ -104,9 +106,16 @@ fn title(gated: Option<&Gated>) -> String {
         (_, true) => title += &format!(" split among {replicas}"),
         (_, false) => title += &format!(" on each of {replicas}"),
     }
-    let order = settings.order.filter(|order| *order == tidegate::Order::Fifo);
-    let parts = [settings.policy.map(|policy| policy.as_str()), order.map(|order| order.as_str())];
-    parts.into_iter().flatten().fold(title, |title, part| format!("{title}, {part}"))
+    title += &match (settings.max_wait, settings.policy) {
+        (Some(wait), _) => format!(", timeout {}", words::time(wait)),
+        (None, policy) => policy.map(|policy| format!(", {policy}")).unwrap_or_default(),
+    };
+    // The order matters only among waiters who may give up.
+    let matters = experiment.patience().is_some() && settings.policy != Some(PolicyKind::Shed);
+    if let Some(order) = settings.order.filter(|_| matters) {
+        title += &format!(", order {order}");
+    }
+    title
 }
 
 fn lane(call: &Call) -> Lane {
@@ -121,13 +130,19 @@ fn lane(call: &Call) -> Lane {
     }
 }
 
-fn points(experiment: &Experiment, run: &Run, span: Nanos) -> Vec<Point> {
-    let scenario = &experiment.scenario;
-    let width = match experiment.duration {
-        Some(_) => span / (experiment.calls as u64 / CALLS_A_SLICE).clamp(12, SLICES),
-        // A burst is answered in rounds. Slices that cut across them would show a false ripple.
-        None => span.div_ceil(SLICES).next_multiple_of(nanos(scenario.dependency.latency.mean())),
-    };
+/// How many slices the charts have, and their width. `longest` is the time that the runs took.
+fn slicing(experiment: &Experiment, longest: Nanos) -> (u64, Nanos) {
+    if let Some(duration) = experiment.duration {
+        let count = (experiment.calls as u64 / CALLS_A_SLICE).clamp(12, SLICES);
+        return (count, nanos(duration) / count);
+    }
+    // A burst is answered in rounds. Slices that cut across them would show a false ripple.
+    let round = nanos(experiment.scenario.dependency.latency.mean());
+    let width = longest.div_ceil(SLICES).next_multiple_of(round);
+    (longest.div_ceil(width), width)
+}
+
+fn points(scenario: &Scenario, run: &Run, count: u64, width: Nanos) -> Vec<Point> {
     let point = |slice: Slice| {
         let middle = slice.from + width / 2;
         let dependency = scenario.dependency_at(Duration::from_nanos(middle));
@@ -142,6 +157,5 @@ fn points(experiment: &Experiment, run: &Run, span: Nanos) -> Vec<Point> {
             possible: dependency.throughput() as f32,
         }
     };
-    let count = if experiment.duration.is_some() { span / width } else { span.div_ceil(width) };
     run.slices(count as usize, width).into_iter().map(point).collect()
 }

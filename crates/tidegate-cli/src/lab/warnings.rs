@@ -68,6 +68,10 @@ fn long_queue(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
     let places = settings.queue?.saturating_mul(gated.replicas);
     let waiters = places.min(experiment.calls.saturating_sub(slots));
     let drain = Duration::try_from_secs_f64(waiters as f64 / per_second).unwrap_or(Duration::MAX);
+    // A caller's patience must last through the call as well.
+    let to_spare =
+        experiment.patience().map(|patience| patience.saturating_sub(dependency.latency.mean()));
+    let useful = to_spare.map_or(wait, |to_spare| to_spare.min(wait));
     (drain > wait).then(|| Warning {
         title: "The queue is longer than anyone will wait.",
         detail: format!(
@@ -76,7 +80,7 @@ fn long_queue(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
             number(waiters),
             time(drain),
             time(wait),
-            number((per_second * wait.as_secs_f64()) as usize / gated.replicas)
+            number((per_second * useful.as_secs_f64()) as usize / gated.replicas)
         ),
     })
 }

@@ -3,7 +3,8 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { after, test } from "node:test";
 
-import { assertUsable, launch, open, shows, tidegate } from "./harness.js";
+import { tidegate } from "./binary.js";
+import { assertUsable, launch, open, shows } from "./harness.js";
 
 const browser = await launch();
 after(() => browser.close());

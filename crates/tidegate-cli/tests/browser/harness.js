@@ -1,11 +1,8 @@
-// The built binary, headless Chromium, and the checks that both pages must pass.
+// Headless Chromium, and the checks that both pages must pass.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { createInterface } from "node:readline";
 
 import axe from "axe-core";
 import { chromium } from "playwright-core";
@@ -14,29 +11,6 @@ export const DESKTOP = { width: 1360, height: 900 };
 export const PHONE = { width: 360, height: 740 };
 /** Only a failing test waits this long. */
 const PATIENCE_MS = 60_000;
-
-/** Starts the binary, and waits until each of `listeners` has said where it is. */
-export async function tidegate(args, ...listeners) {
-  const child = spawn(process.env.TIDEGATE ?? "tidegate", args, { stdio: ["ignore", "pipe", "pipe"] });
-  const exited = once(child, "exit");
-  const stop = async () => {
-    child.kill("SIGKILL");
-    await exited;
-  };
-  process.on("exit", stop);
-  const urls = {};
-  await new Promise((resolve, reject) => {
-    let log = "";
-    createInterface(child.stderr).on("line", (line) => {
-      log += `${line}\n`;
-      const [, name, url] = line.match(/(\w+) listening on (http:\/\/[\d.:]+)/) ?? [];
-      if (name) urls[name] = url;
-      if (listeners.every((listener) => listener in urls)) resolve();
-    });
-    exited.then(() => reject(new Error(`tidegate ended: ${log}`)), reject);
-  });
-  return { ...urls, child, stop };
-}
 
 export function launch() {
   const folders = process.env.PATH.split(delimiter);

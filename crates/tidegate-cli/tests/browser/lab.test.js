@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { assertUsable, launch, open, shows, tidegate } from "./harness.js";
+import { tidegate } from "./binary.js";
+import { assertUsable, launch, open, shows } from "./harness.js";
 
 const { lab, stop } = await tidegate(["lab", "--listen", "0"], "lab");
 const browser = await launch();

@@ -60,6 +60,7 @@ function stateOf(gate, now) {
   if (gate.retiring) return ["Removed, finishing its calls", "plain"];
   if (gate.closed) return ["Closed", "bad"];
   if (gate.paused_ms !== null) return [`Paused for ${time(Math.ceil(gate.paused_ms / 100) * 100)}`, "bad"];
+  if (gate.store && gate.store.state !== "connected") return [`Store ${gate.store.state}`, "bad"];
   if (now.rejected) return ["Rejecting", "warn"];
   if (gate.queued > 0) return ["Queueing", "held"];
   if (gate.in_flight >= gate.limit) return ["Full", "held"];
@@ -70,6 +71,7 @@ function stateOf(gate, now) {
 function factsOf(gate) {
   const facts = [
     gate.scope === "deployment" ? "Limit shared by the deployment" : "Limit for this process",
+    gate.store && `replicas: ${count(gate.store.replicas)}, leased here: ${count(gate.store.leased)}`,
     gate.adaptive && "adaptive",
     gate.within !== null && `within ${gate.within}`,
     gate.max_wait_ms === null ? `policy ${gate.policy}` : `waits up to ${time(gate.max_wait_ms)}`,

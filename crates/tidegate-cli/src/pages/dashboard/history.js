@@ -25,6 +25,7 @@
  * @property {{p99_ms: number}} queue_delay
  * @property {number} queue_delay_total_ms
  * @property {{label: string | null, age_ms: number, weight: number}[]} holders
+ * @property {{state: string, replicas: number, leased: number}} [store]
  * @property {boolean} [retiring] Set by the page, for a gate that a reload has removed.
  *
  * @typedef {object} Moment

@@ -1,6 +1,6 @@
 // The scenario's form. Its fields are the query string's, and only what differs from a default is kept.
 
-import { find, html } from "../shared/dom.js";
+import { find, html, say } from "../shared/dom.js";
 
 /** @typedef {Record<string, string>} Fields */
 
@@ -94,6 +94,11 @@ export class ScenarioForm {
     control.closest("details")?.setAttribute("open", "");
     label.after(html("p", { id: "mistake" }, mistake.message));
     return label.firstChild?.textContent?.trim() ?? null;
+  }
+
+  /** Names each setup, so that a closed panel still says what it holds. @param {string[]} titles */
+  describe(titles) {
+    titles.forEach((title, index) => say(find(".about", HTMLElement, this.#panels[index]), title));
   }
 
   /** @param {string} name */

@@ -16,7 +16,7 @@ const catalogue = await (await fetch("lab/presets.json")).json();
 const presets = catalogue.presets;
 const results = find("#results", HTMLElement);
 const problem = find("#problem", HTMLElement);
-const predict = find("#predict", HTMLInputElement);
+const predict = find("#predict-first", HTMLInputElement);
 const guess = find("#guess", HTMLFormElement);
 
 let typing = 0;
@@ -99,6 +99,7 @@ async function update(remark = "") {
   results.inert = !report;
   if (!report) return;
   complain(remark);
+  form.describe(report.setups.map(({ title }) => title));
   if (predict.checked) ask(report);
   else reveal(report, []);
 }

@@ -64,8 +64,9 @@ export function drawTimeline(lanes, span) {
   return html(
     "div",
     { class: "timeline" },
-    html("div", { class: "heading" }, html("h4", {}, "Each call"), html("ul", { class: "key" }, ...key)),
+    html("h4", {}, "Each call"),
     html("ol", {}, ...lanes.map((lane, index) => drawLane(lane, index, span))),
     html("div", { class: "axis", "aria-hidden": "true" }, ...ticks),
+    html("ul", { class: "key" }, ...key),
   );
 }

@@ -25,7 +25,8 @@ export const highest = (series) => Math.max(0, ...series.flatMap((one) => one.va
 /** The first number from `value` up whose half is round too. @param {number} value */
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * ([1, 2, 3, 4, 6, 8].find((step) => step * unit >= value * 0.999) ?? 10);
+  const steps = unit < 10 ? [1, 2, 4, 6, 8] : [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8];
+  return unit * (steps.find((step) => step * unit >= value * 0.999) ?? 10);
 }
 
 export class Chart {

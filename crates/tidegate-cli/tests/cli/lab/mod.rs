@@ -105,7 +105,7 @@ async fn it_warns_of_a_queue_that_nobody_will_wait_out() {
     let setups = lab.run(query).await;
 
     assert_eq!(warnings(&setups[0]), ["The queue is longer than anyone will wait."]);
-    assert!(setups[0]["warnings"][0]["detail"].as_str().unwrap().contains("a queue of 40,"));
+    assert!(setups[0]["warnings"][0]["detail"].as_str().unwrap().contains("a queue of 36,"));
     assert!(warnings(&setups[1]).is_empty());
 }
 

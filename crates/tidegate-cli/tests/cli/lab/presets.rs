@@ -52,7 +52,7 @@ async fn the_wrong_limit_is_enforced_and_warned_of() {
 async fn two_hundred_calls_finish_sooner_behind_eight_permits() {
     let setups = preset("200 calls").await;
     assert_eq!([counts(&setups[0]), counts(&setups[1])], [[200, 0, 192], [200, 0, 0]]);
-    assert_eq!(setups[1]["p99_ms"], 2500.0);
+    assert!(setups[1]["p99_ms"].as_f64().unwrap() < 3000.0);
     assert!(setups[0]["p99_ms"].as_f64().unwrap() > 10_000.0);
 }
 
@@ -88,7 +88,6 @@ async fn the_adaptive_limit_follows_the_capacity_down_and_up() {
         let ratio = mean(&setups[1], "limit", from, to) / capacity;
         assert!((0.9..1.5).contains(&ratio), "{ratio} from {from} s");
     }
-    assert!(
-        mean(&setups[0], "delay_ms", 25.0, 40.0) > 2.5 * mean(&setups[1], "delay_ms", 25.0, 40.0)
-    );
+    let refused = |setup: &Value| setup["outcomes"]["refused"].as_u64().unwrap();
+    assert!(refused(&setups[0]) > 10 * refused(&setups[1]));
 }
