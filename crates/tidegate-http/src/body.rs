@@ -12,6 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use tidegate::{Permit, Reason, Signal};
 
 use crate::{
+    Unseen,
     abandon::{self, Pace},
     feedback::signal_of_trailers,
 };
@@ -194,8 +195,12 @@ impl<B: Payload> Body for GateBody<B> {
         let before = (held.left.replace(0), held.signal.take());
         let polled = Pin::new(&mut *body).poll_frame(cx);
         (held.left, held.signal) = before;
-        if matches!(&polled, Poll::Ready(next) if held.ends_with(next.as_ref(), body)) {
-            this.release();
+        match &polled {
+            Poll::Ready(Some(Err(error))) if Unseen::is(error) => {
+                this.take_permit().map_or((), Permit::release_unseen);
+            }
+            Poll::Ready(next) if held.ends_with(next.as_ref(), body) => this.release(),
+            _ => {}
         }
         polled
     }

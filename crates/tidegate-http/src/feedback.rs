@@ -1,6 +1,6 @@
 //! What an answer teaches the gate: a signal for its limit, and perhaps a pause.
 
-use std::time::Duration;
+use std::{any::Any, error::Error, fmt, time::Duration};
 
 use http::{HeaderMap, Response, StatusCode};
 use tidegate::{Permit, Signal};
@@ -75,11 +75,26 @@ impl Default for Pauses {
     }
 }
 
-/// A response extension by which a service says that it gave up on work that may still be running.
+/// How a service says that it gave up on work that may still be running: as an extension of its
+/// response or, in a `Box<dyn Error + Send + Sync>`, as the error of its body.
 ///
 /// The permit returns at once, and is counted in [`tidegate::Stats::released_unseen`].
 #[derive(Clone, Copy, Debug)]
 pub struct Unseen;
+
+impl Unseen {
+    pub(crate) fn is(error: &dyn Any) -> bool {
+        error.downcast_ref::<Box<dyn Error + Send + Sync>>().is_some_and(|error| error.is::<Self>())
+    }
+}
+
+impl fmt::Display for Unseen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("gave up on a call that may still be running")
+    }
+}
+
+impl Error for Unseen {}
 
 /// How the call went, as far as its head tells. A [`Signal`] among its extensions overrides that.
 #[inline]

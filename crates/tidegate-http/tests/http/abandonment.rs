@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use axum::{body::Body, response::Response};
+use bytes::Bytes;
 use futures_util::future::join_all;
-use http_body_util::BodyExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use tidegate::{Abandon, Builder, Gate};
 use tidegate_http::{DEFAULT_CALL_TIMEOUT, GateLayer, Unseen};
 use tokio::time::{Instant, sleep, timeout};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use crate::dependency::{Dependency, Gated, call, gated, ms, slow, stream};
+use crate::dependency::{Dependency, Gated, call, gated, ms, request, slow, stream};
 
 fn layer(set: impl FnOnce(Builder) -> Builder) -> GateLayer {
     GateLayer::new(set(Gate::builder("test").limit(1)).build().unwrap())
@@ -170,6 +173,13 @@ async fn a_service_can_say_that_it_gave_up() {
     });
     let _response = call(&service, &[]).await;
     assert_eq!(aftermath(&layer).await, (ms(0), 0, 1));
+
+    let in_body = layer.layer(service_fn(async |_| {
+        let frames = futures_util::stream::iter([Err::<Frame<Bytes>, BoxError>(Unseen.into())]);
+        Ok::<_, BoxError>(Response::new(StreamBody::new(frames)))
+    }));
+    in_body.oneshot(request(&[])).await.unwrap().into_body().collect().await.unwrap_err();
+    assert_eq!(aftermath(&layer).await, (ms(0), 0, 2));
 }
 
 #[test]
