@@ -1,6 +1,6 @@
 //! The gate's handle.
 
-use std::{borrow::Cow, fmt, future::poll_fn, task::Poll, time::Duration};
+use std::{fmt, future::poll_fn, task::Poll, time::Duration};
 
 use crate::{
     Builder, Holder, Key, Permit, Rejected, Request, SettingError, Settings, Stats, Turn,
@@ -112,7 +112,7 @@ impl Gate {
     /// If the call is refused on arrival.
     #[inline]
     pub fn join(&self) -> Result<Turn, Rejected> {
-        wait::join(Cow::Borrowed(self), &Terms::PLAIN)
+        wait::join(self, &Terms::PLAIN)
     }
 
     /// Starts describing a call that has a weight, size, cost, key, priority or deadline.

@@ -1,11 +1,16 @@
 //! Who holds a gate's permits, for finding out why it is stuck.
 
-use std::{borrow::Cow, panic::Location, time::Duration};
+use std::{
+    borrow::Cow,
+    panic::Location,
+    sync::{Arc, Mutex, MutexGuard, Weak},
+    time::Duration,
+};
 
 use slab::Slab;
 use tokio::time::Instant;
 
-use crate::sync::{self, Mutex};
+use crate::{sync::unpoisoned, task::Job};
 
 /// A running task or a labelled permit.
 #[derive(Clone, Debug)]
@@ -37,27 +42,55 @@ pub(crate) struct Entry {
     pub location: &'static Location<'static>,
     pub weight: u32,
     pub since: Instant,
+    /// Dangling for a labelled permit.
+    pub job: Weak<Job>,
 }
 
 /// It has its own lock, so that listing holders never delays an admission.
-pub(crate) struct Holders(Mutex<Slab<Entry>>);
+#[derive(Default)]
+pub(crate) struct Holders {
+    entries: Mutex<Slab<Entry>>,
+    /// Those of the gates within this one.
+    inner: Mutex<Vec<Weak<Holders>>>,
+}
 
 impl Holders {
-    pub fn new() -> Self {
-        Self(Mutex::new(Slab::new()))
+    pub fn new(outer: Option<&Self>) -> Arc<Self> {
+        let holders = Arc::default();
+        if let Some(outer) = outer {
+            let mut inner = unpoisoned(outer.inner.lock());
+            inner.retain(|known| known.strong_count() > 0);
+            inner.push(Arc::downgrade(&holders));
+        }
+        holders
     }
 
-    /// There are never more entries than the largest limit, which fits.
+    fn entries(&self) -> MutexGuard<'_, Slab<Entry>> {
+        unpoisoned(self.entries.lock())
+    }
+
+    /// There are never more entries than twice the largest limit, which fits.
     pub fn insert(&self, entry: Entry) -> u32 {
-        sync::lock(&self.0).insert(entry) as u32
+        self.entries().insert(entry) as u32
     }
 
     pub fn relabel(&self, id: u32, label: Cow<'static, str>) {
-        sync::lock(&self.0)[id as usize].label = Some(label);
+        self.entries()[id as usize].label = Some(label);
     }
 
-    pub fn remove(&self, id: u32) {
-        let _dropped_unlocked = sync::lock(&self.0).remove(id as usize);
+    /// Returns its label.
+    pub fn remove(&self, id: u32) -> Option<Cow<'static, str>> {
+        self.entries().remove(id as usize).label
+    }
+
+    /// The running tasks of this gate and of those within it.
+    pub fn jobs(&self) -> Vec<Arc<Job>> {
+        let mut jobs: Vec<_> =
+            self.entries().iter().filter_map(|(_, entry)| entry.job.upgrade()).collect();
+        let inner: Vec<_> =
+            unpoisoned(self.inner.lock()).iter().filter_map(Weak::upgrade).collect();
+        jobs.extend(inner.iter().flat_map(|holders| holders.jobs()));
+        jobs
     }
 
     pub fn list(&self) -> Vec<Holder> {
@@ -68,7 +101,7 @@ impl Holders {
             weight: entry.weight as usize,
             location: entry.location,
         };
-        let mut holders: Vec<_> = sync::lock(&self.0).iter().map(holder).collect();
+        let mut holders: Vec<_> = self.entries().iter().map(holder).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));
         holders
     }

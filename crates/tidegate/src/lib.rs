@@ -26,6 +26,10 @@ mod fast;
 mod gate;
 mod holders;
 mod key;
+#[cfg(feature = "metrics")]
+mod metrics;
+#[cfg(test)]
+mod models;
 mod permit;
 mod rejected;
 mod request;
@@ -35,6 +39,7 @@ mod stats;
 #[doc(hidden)]
 pub mod store;
 mod sync;
+mod task;
 mod wait;
 
 pub use builder::Builder;
@@ -49,4 +54,8 @@ pub use request::Request;
 pub use settings::text;
 pub use settings::{Abandon, Limit, Order, Policy, PolicyKind, Rate, SettingError, Settings};
 pub use stats::{ByReason, Stats};
+pub use task::{
+    CallError, Current, Deferred, FanOut, Incomplete, Items, Outcome, Outcomes, Panic, Report,
+    Shutdown, Split, Task, TaskScope, current,
+};
 pub use wait::{Turn, Waiter};

@@ -1,6 +1,6 @@
 //! The right to run.
 
-use std::{borrow::Cow, fmt, panic::Location, time::Duration};
+use std::{borrow::Cow, fmt, panic::Location, sync::Weak, time::Duration};
 
 use tokio::time::Instant;
 
@@ -48,21 +48,21 @@ impl Permit {
     /// Lists the permit in [`Gate::holders`](crate::Gate::holders) under this label.
     #[track_caller]
     pub fn label(&mut self, label: impl Into<Cow<'static, str>>) {
-        self.list(Some(label.into()), Location::caller());
+        self.list(label.into(), Location::caller());
     }
 
-    pub(crate) fn list(
-        &mut self,
-        label: Option<Cow<'static, str>>,
-        location: &'static Location<'static>,
-    ) {
+    pub(crate) fn list(&mut self, label: Cow<'static, str>, location: &'static Location<'static>) {
         let holders = &self.0.core().holders;
-        match (self.0.holder, label) {
-            (Some(id), Some(label)) => holders.relabel(id, label),
-            (Some(_), None) => {}
-            (None, label) => {
-                let entry =
-                    Entry { label, location, weight: self.0.hold().weight, since: Instant::now() };
+        match self.0.holder {
+            Some(id) => holders.relabel(id, label),
+            None => {
+                let entry = Entry {
+                    label: Some(label),
+                    location,
+                    weight: self.0.hold().weight,
+                    since: Instant::now(),
+                    job: Weak::new(),
+                };
                 self.0.holder = Some(holders.insert(entry));
             }
         }

@@ -21,12 +21,19 @@ pub(crate) struct Terms {
     pub deadline: Option<Instant>,
     pub timeout: Nanos,
     pub max_wait: Nanos,
+    pub share_slot: bool,
     pub label: Option<Label>,
 }
 
 impl Terms {
-    pub const PLAIN: Self =
-        Self { call: Call::PLAIN, deadline: None, timeout: NEVER, max_wait: NEVER, label: None };
+    pub const PLAIN: Self = Self {
+        call: Call::PLAIN,
+        deadline: None,
+        timeout: NEVER,
+        max_wait: NEVER,
+        share_slot: false,
+        label: None,
+    };
 
     /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.
     #[inline]
@@ -66,6 +73,13 @@ impl Request {
     #[inline]
     pub(crate) fn new(gate: Gate) -> Self {
         Self { gate, terms: Terms::PLAIN }
+    }
+
+    /// This request as one call of a scope or fan-out.
+    pub(crate) fn in_batch(mut self, batch: &Self) -> Self {
+        self.terms.call.patient = true;
+        self.terms.share_slot |= batch.terms.share_slot;
+        batch.terms.deadline.into_iter().fold(self, Self::deadline)
     }
 
     /// The slots that it takes. Zero counts as one: nothing passes a gate for free.
@@ -178,6 +192,6 @@ impl Request {
     /// If the call is refused on arrival.
     #[inline]
     pub fn join(self) -> Result<Turn, Rejected> {
-        wait::join(Cow::Owned(self.gate), &self.terms)
+        wait::join(&self.gate, &self.terms)
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     holders::Holders,
     settings::Rules,
     sync::{self, Arc, Mutex, MutexGuard},
+    task::RetryBudget,
     wait::Watch,
 };
 
@@ -50,17 +51,19 @@ pub(crate) struct Core {
     pub family: Arc<Family>,
     pub level: LevelId,
     pub name: std::sync::Arc<str>,
-    pub holders: Holders,
+    pub holders: std::sync::Arc<Holders>,
+    pub retry_budget: RetryBudget,
     /// A copy of the setting, or 0, for spawning to read without the lock.
     watch_stalls: AtomicU64,
     /// Outlives this gate, whose level hangs from it.
-    pub parent: Option<Gate>,
+    _parent: Option<Gate>,
 }
 
 impl Core {
     pub fn new(name: &str, rules: Rules, parent: Option<Gate>, seed: Option<u64>) -> Self {
         let name = std::sync::Arc::<str>::from(name);
         let watch_stalls = AtomicU64::new(rules.settings.watch_stalls.map_or(0, nanos));
+        let holders = Holders::new(parent.as_ref().map(|outer| &*outer.core().holders));
         let (family, level) = match parent.as_ref().map(Gate::core) {
             Some(outer) => (
                 outer.family.clone(),
@@ -79,9 +82,10 @@ impl Core {
             family,
             level,
             name,
-            holders: Holders::new(),
+            holders,
+            retry_budget: RetryBudget::new(),
             watch_stalls,
-            parent,
+            _parent: parent,
         }
     }
 
@@ -107,15 +111,24 @@ impl Core {
     }
 
     fn reclaim<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Locked<'a> {
-        if state.engine.is_lent(self.level) {
-            state.engine.repay(self.level, self.word.reclaim());
+        let lent = state.engine.is_lent(self.level);
+        let unpaid = if lent { state.engine.repay(self.level, self.word.reclaim()) } else { 0 };
+        let mut locked = Locked { core: self, state: Some(state) };
+        if unpaid > 0 {
+            locked.read_clock();
+            locked.charge(self.level, unpaid);
         }
-        Locked { core: self, state: Some(state) }
+        locked
     }
 
     pub fn release(&self, hold: &Hold, signal: Option<Signal>) {
-        let mut engine = self.lock();
-        engine.release(self.level, hold, signal);
+        let mut engine = self.lock_untimed();
+        if engine.may_release_untimed(self.level) {
+            engine.give_back(self.level, hold);
+        } else {
+            engine.read_clock();
+            engine.release(self.level, hold, signal);
+        }
         if engine.in_flight(self.level) == 0 {
             // Never the last reference: the caller has one.
             engine.state().orphans.retain(|orphan| orphan.level != self.level);
@@ -137,6 +150,10 @@ impl Core {
         let rules = change(engine.rules(self.level));
         self.watch_stalls.store(rules.settings.watch_stalls.map_or(0, nanos), Relaxed);
         engine.apply(self.level, rules);
+    }
+
+    pub fn limit(&self) -> usize {
+        self.lock_untimed().rules(self.level).limit
     }
 
     pub fn settings(&self) -> Settings {

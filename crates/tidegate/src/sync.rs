@@ -9,6 +9,22 @@ pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
 pub(crate) use std::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
 
 /// Ignores poisoning: permits are released in `drop`, where a second panic would abort.
+pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
+    result.unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Takes an engine's lock, standing back for a few microseconds at a time while it is taken.
+///
+/// The engine's state is some twenty cache lines. Two cores that take strict turns at it spend
+/// their time moving those lines, so it is faster for both if one does several steps in a row.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    const TRIES: u32 = if cfg!(test) { 0 } else { 8 };
+    const SPINS: u32 = 128;
+    for _ in 0..TRIES {
+        if let Ok(guard) = mutex.try_lock() {
+            return guard;
+        }
+        (0..SPINS).for_each(|_| std::hint::spin_loop());
+    }
+    unpoisoned(mutex.lock())
 }

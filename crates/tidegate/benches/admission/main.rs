@@ -6,7 +6,7 @@ mod table;
 mod turns;
 
 fn main() {
-    let table = table::Table::new();
+    let table = table::Table::new(11);
     permits::run(&table);
     turns::run(&table);
     policies::run(&table);

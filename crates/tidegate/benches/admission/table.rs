@@ -7,42 +7,46 @@ use std::{
 
 use tokio::runtime::{Builder, Runtime};
 
-const ROUNDS: usize = 11;
-
 /// A name, and a round that returns nanoseconds per operation.
 pub type Contender<'a> = (&'a str, &'a dyn Fn() -> f64);
 
 pub struct Table {
+    rounds: usize,
     filter: String,
 }
 
 impl Table {
-    pub fn new() -> Self {
+    pub fn new(rounds: usize) -> Self {
         println!("median ns per operation; the ratio is the best of the others over the first");
         Self {
+            rounds,
             filter: std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default(),
         }
     }
 
+    pub fn wants(&self, name: &str) -> bool {
+        name.contains(&self.filter)
+    }
+
     pub fn row(&self, name: &str, contenders: &[Contender<'_>]) {
-        if !name.contains(&self.filter) {
+        if !self.wants(name) {
             return;
         }
         let mut rounds = vec![Vec::new(); contenders.len()];
-        for _ in 0..ROUNDS {
+        for _ in 0..self.rounds {
             for ((_, round), times) in contenders.iter().zip(&mut rounds) {
                 times.push(round());
             }
         }
         rounds.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-        let medians: Vec<f64> = rounds.iter().map(|times| times[ROUNDS / 2]).collect();
+        let medians: Vec<f64> = rounds.iter().map(|times| times[self.rounds / 2]).collect();
         let cells: Vec<_> = contenders
             .iter()
             .zip(&medians)
             .map(|((name, _), median)| format!("{name} {median:.1}"))
             .collect();
         let best_other = medians[1..].iter().copied().fold(f64::INFINITY, f64::min);
-        println!("{name:<44} {:>6.2}x  {}", best_other / medians[0], cells.join(", "));
+        println!("{name:<48} {:>6.2}x  {}", best_other / medians[0], cells.join(", "));
     }
 }
 

@@ -1,7 +1,9 @@
 //! A call arrives: it starts, waits or is refused.
 
 use super::{
-    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, WaiterId, nanos,
+    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, WaiterId,
+    level::Level,
+    nanos,
     queue::{Load, Place},
     waiter::State,
 };
@@ -59,7 +61,10 @@ impl Engine {
         let deadline = now.saturating_add(time_left);
         let (waiter, place) =
             self.enqueue(id, call, deadline, deadline.min(now.saturating_add(wait)));
-        self.dispatch();
+        // A newcomer changes nothing for a full gate.
+        if self.levels[ROOT].in_flight < self.levels[ROOT].limit() {
+            self.dispatch();
+        }
         if matches!(self.waiters[waiter].state, State::Queued(_)) {
             let refusal =
                 if wait == 0 { self.shed(waiter, max_wait) } else { self.make_room(waiter, place) };
@@ -138,7 +143,10 @@ impl Engine {
     /// Counts only the waiters that are sure to go first: those of the newcomer's own lane.
     fn wait_is_futile(&self, id: WaiterId, place: Place) -> Option<(LevelId, Reason)> {
         let (waiter, now) = (&self.waiters[id], self.now);
-        if waiter.expires == NEVER {
+        let timed = |(_, level): (_, &Level)| level.is_timed();
+        if waiter.expires == NEVER
+            || (waiter.deadline == NEVER && !self.path(waiter.level).any(timed))
+        {
             return None;
         }
         let (call, own) = (&waiter.call, &self.levels[waiter.level]);

@@ -26,7 +26,12 @@ impl Engine {
             let mut soonest = (NEVER, None);
             match self.next(ROOT, &mut soonest) {
                 Some(candidate) => self.grant(candidate.waiter),
-                None => return self.set_alarm(soonest),
+                None => {
+                    self.set_alarm(soonest);
+                    if self.nesting.is_empty() || !self.break_deadlock() {
+                        return;
+                    }
+                }
             }
         }
     }

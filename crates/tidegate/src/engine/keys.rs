@@ -50,6 +50,10 @@ impl Keys {
         self.states.get(&key).map_or(0, |state| state.running)
     }
 
+    pub fn has_pauses(&self) -> bool {
+        !self.pause_ends.is_empty()
+    }
+
     pub fn paused_until(&self, key: Key) -> Nanos {
         self.states.get(&key).and_then(|state| state.pause).map_or(0, |pause| pause.until)
     }

@@ -133,18 +133,24 @@ impl Level {
         self.running_bytes + self.waiting_bytes
     }
 
-    /// Whether a call with no key, bytes or cost needs nothing but a free slot.
-    pub fn has_nothing_to_decide(&self, now: Nanos) -> bool {
-        self.waiting.calls == 0
-            && !self.closed
+    /// Whether nothing but its own slots, rates, keys and waiters stands between a call and the gate.
+    pub fn is_simple(&self, now: Nanos) -> bool {
+        !self.closed
             && self.withheld == 0
             && self.parent.is_none()
             && self.children.is_empty()
-            && self.rate.is_none()
             && self.adaptive.is_none()
             && self.supply.is_none()
             && self.pause.is_none_or(|pause| pause.over_at() <= now)
             && self.idle_watchers.is_empty()
+    }
+
+    /// Whether the time may decide if a call starts.
+    pub fn is_timed(&self) -> bool {
+        self.rate.is_some()
+            || self.cost_rate.is_some()
+            || self.pause.is_some()
+            || self.keys.has_pauses()
     }
 
     /// Why waiting would be of no use to this call, whoever else leaves the queue.

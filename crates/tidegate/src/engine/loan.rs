@@ -6,6 +6,9 @@
 //! - only slots below the peak are lent, so the admission that raises the peak takes the lock;
 //! - when the admissions run out, the next one takes the lock, which adds them to a 64-bit count;
 //! - that admission is timed, so holds are sampled. A quiet gate lends nothing and times them all.
+//!
+//! A gate with a rate lends half the starts that it has in hand, and is charged for them when it
+//! next knows the time. That is never earlier than they happened, so the rate's bound holds.
 
 use super::{Engine, LevelId, Nanos};
 
@@ -15,6 +18,8 @@ const WINDOW: Nanos = 100_000_000;
 const QUIET_ADMISSIONS: u32 = if cfg!(test) { 0 } else { 1000 };
 /// One admission in this many takes the lock on a busy gate, which adds about 0.1 ns to each.
 const STRIDE: u32 = 1024;
+/// Of the releases that take the lock on a busy gate, one in this many reads the clock.
+const RELEASE_STRIDE: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Loan {
@@ -27,6 +32,8 @@ pub(super) struct Lender {
     window_ends: Nanos,
     admissions: u32,
     out: Option<Loan>,
+    /// The engine's time at the last release that did not read the clock.
+    untimed_at: Nanos,
 }
 
 impl Lender {
@@ -48,21 +55,48 @@ impl Engine {
     }
 
     /// Until `repay`, the engine's counts for this gate are stale and it must not be used.
+    #[inline]
     pub fn lend(&mut self, id: LevelId) -> Option<Loan> {
         let level = &mut self.levels[id];
-        if !level.has_nothing_to_decide(self.now) || !level.lender.is_busy(self.now) {
+        if level.waiting.calls > 0 || !level.lender.is_busy(self.now) || !level.is_simple(self.now)
+        {
             return None;
         }
         let free = level.rules.limit.min(level.tally.peak).checked_sub(level.in_flight)?;
-        level.lender.out = Some(Loan { free: free as u32, admissions: STRIDE - 1 });
+        let starts = level.rate.as_ref().map_or(u64::MAX, |rate| rate.in_hand(self.now) / 2);
+        level.lender.out =
+            Some(Loan { free: free as u32, admissions: starts.min(u64::from(STRIDE - 1)) as u32 });
         level.lender.out
     }
 
-    pub fn repay(&mut self, id: LevelId, left: Loan) {
+    /// Returns the admissions that a rate has yet to be `charge`d for.
+    pub fn repay(&mut self, id: LevelId, left: Loan) -> u64 {
         let level = &mut self.levels[id];
-        if let Some(lent) = level.lender.out.take() {
-            level.in_flight = level.in_flight + lent.free as usize - left.free as usize;
-            level.tally.queue_delay.record(0, u64::from(lent.admissions - left.admissions));
+        let Some(lent) = level.lender.out.take() else { return 0 };
+        let admitted = u64::from(lent.admissions - left.admissions);
+        level.in_flight = level.in_flight + lent.free as usize - left.free as usize;
+        level.tally.queue_delay.record(0, admitted);
+        if level.rate.is_some() { admitted } else { 0 }
+    }
+
+    pub fn charge(&mut self, id: LevelId, starts: u64) {
+        if let Some(rate) = &mut self.levels[id].rate {
+            rate.take(self.now, starts, false);
         }
+    }
+
+    /// Whether a release can do without the clock, which is a fifth of the cost of a hand-off.
+    ///
+    /// It can on a busy gate where time decides nothing, if the clock has been read since the last
+    /// such release. Its hold goes untimed, and the waiter that it admits is dated a moment early.
+    #[inline]
+    pub fn may_release_untimed(&mut self, id: LevelId) -> bool {
+        let (level, now) = (&mut self.levels[id], self.now);
+        level.lender.is_busy(now)
+            && !level.lender.admissions.is_multiple_of(RELEASE_STRIDE)
+            && level.waiting.calls > 0
+            && level.is_simple(now)
+            && !level.is_timed()
+            && std::mem::replace(&mut level.lender.untimed_at, now) != now
     }
 }

@@ -28,10 +28,13 @@ mod holds;
 mod keys;
 mod level;
 mod loan;
+mod nesting;
 mod pacer;
 mod pause;
 mod queue;
 mod ranking;
+#[cfg(test)]
+mod reference;
 mod refusal;
 pub(crate) mod supplier;
 pub(crate) mod supply;
@@ -42,8 +45,10 @@ use std::{num::NonZeroU64, sync::Arc, task::Waker, time::Duration};
 
 use slab::Slab;
 
-pub(crate) use self::{arrival::Arrival, level::Tally, loan::Loan, waiter::Status};
-use self::{level::Level, waiter::Waiter};
+pub(crate) use self::{
+    arrival::Arrival, level::Tally, loan::Loan, nesting::Holding, waiter::Status,
+};
+use self::{level::Level, nesting::Nesting, waiter::Waiter};
 use crate::{Key, Reason, Signal, Stats, settings::Rules};
 
 /// A duration, or a time since the engine was made, in nanoseconds.
@@ -120,6 +125,8 @@ impl Block {
 pub(crate) struct Wakes {
     first: Option<Waker>,
     rest: Vec<Waker>,
+    /// Only to be dropped, which could run anyone's code.
+    replaced: Option<Waker>,
 }
 
 impl Wakes {
@@ -147,6 +154,7 @@ pub(crate) struct Engine {
     ticks: i64,
     /// The waiter that holds the timer for the next change that time brings, and when that is.
     alarm: Option<(WaiterId, Nanos)>,
+    nesting: Nesting,
     wakes: Wakes,
     jitter: fastrand::Rng,
 }
@@ -154,7 +162,16 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(jitter: fastrand::Rng) -> Self {
         let (levels, waiters) = (Slab::with_capacity(1), Slab::new());
-        Self { now: 1, levels, waiters, ticks: 0, alarm: None, wakes: Wakes::default(), jitter }
+        Self {
+            now: 1,
+            levels,
+            waiters,
+            ticks: 0,
+            alarm: None,
+            nesting: Nesting::default(),
+            wakes: Wakes::default(),
+            jitter,
+        }
     }
 
     pub fn now(&self) -> Nanos {
@@ -215,7 +232,8 @@ impl Engine {
             .any(|supply| supply.is_lost(self.now, since))
     }
 
-    fn give_back(&mut self, id: LevelId, hold: &Hold) {
+    /// A release that teaches nothing.
+    pub fn give_back(&mut self, id: LevelId, hold: &Hold) {
         let mut next = Some(id);
         while let Some(id) = next {
             let level = &mut self.levels[id];

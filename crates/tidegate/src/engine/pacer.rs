@@ -54,6 +54,12 @@ impl Pacer {
         (ready > now).then(|| Nanos::try_from(ready.div_ceil(self.count)).unwrap_or(Nanos::MAX))
     }
 
+    /// The units that could start now, one after another.
+    pub fn in_hand(&self, now: Nanos) -> u64 {
+        let owed = self.due.saturating_sub(self.scaled(now));
+        self.slack.checked_sub(owed).map_or(0, |spare| (spare / self.period) as u64 + 1)
+    }
+
     pub fn take(&mut self, now: Nanos, units: u64, waited: bool) {
         // Less than one unit is forgiven, which keeps the bound on every window.
         let forgiven = if waited { (self.period - 1).min(FORGIVEN * self.count) } else { 0 };

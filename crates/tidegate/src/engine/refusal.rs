@@ -104,7 +104,7 @@ impl Engine {
     pub(super) fn queued_within(&self, at: LevelId) -> Vec<WaiterId> {
         (self.waiters.iter())
             .filter(|(_, waiter)| matches!(waiter.state, State::Queued(_)))
-            .filter(|(_, waiter)| self.path(waiter.level).any(|(id, _)| id == at))
+            .filter(|(_, waiter)| self.is_within(waiter.level, at))
             .map(|(id, _)| id)
             .take(self.levels[at].waiting.calls)
             .collect()

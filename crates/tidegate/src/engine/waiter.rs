@@ -77,6 +77,9 @@ impl Engine {
         let State::Queued(place) = waiter.state else { return };
         let (level, call) = (waiter.level, waiter.call);
         self.wakes.push(waiter.waker.take());
+        if !self.nesting.is_empty() {
+            self.nesting.forget(waiter.ticket);
+        }
         self.levels[level].queue.remove(place, &call, next_turn);
         self.along_path(level, |level| {
             level.waiting.subtract(&call);
@@ -140,8 +143,7 @@ impl Engine {
     pub fn register(&mut self, id: WaiterId, waker: &Waker) -> Nanos {
         let waiter = &mut self.waiters[id];
         if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            // Dropping the old waker could run anyone's code. Waking it, later, does no harm.
-            self.wakes.push(waiter.waker.replace(waker.clone()));
+            self.wakes.replaced = waiter.waker.replace(waker.clone());
         }
         let alarm = self.alarm.filter(|(keeper, _)| *keeper == id);
         alarm.map_or(NEVER, |(_, at)| at).min(waiter.expires)
@@ -154,16 +156,23 @@ impl Engine {
 
     /// The caller has stopped waiting.
     pub fn leave(&mut self, id: WaiterId) {
-        self.dequeue(id, None);
-        let Waiter { level, call, arrived, state, .. } = self.waiters.remove(id);
-        match state {
-            State::Refused(_) => return,
-            State::Granted(since) => self.give_back(level, &Hold::new(&call, since)),
-            State::Queued(_) => {
-                self.levels[level].surge.gave_up(self.now, self.now - arrived);
-                self.dispatch();
-            }
+        let Waiter { level, arrived, ref state, .. } = self.waiters[id];
+        if matches!(state, State::Queued(_)) {
+            self.levels[level].surge.gave_up(self.now, self.now - arrived);
         }
-        self.count(level, |tally| tally.left += 1);
+        if !matches!(state, State::Refused(_)) {
+            self.count(level, |tally| tally.left += 1);
+        }
+        self.withdraw(id);
+    }
+
+    /// Forgets a waiter, and passes on what it was granted.
+    pub fn withdraw(&mut self, id: WaiterId) {
+        self.dequeue(id, None);
+        let Waiter { level, call, state, .. } = self.waiters.remove(id);
+        match state {
+            State::Granted(since) => self.give_back(level, &Hold::new(&call, since)),
+            State::Queued(_) | State::Refused(_) => self.dispatch(),
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Waiting on a plain thread.
 
 use std::{
-    borrow::Cow,
     sync::Arc,
     task::{Wake, Waker},
     thread::{self, Thread},
@@ -21,7 +20,7 @@ pub(crate) fn acquire_blocking(gate: &Gate, terms: &Terms) -> Result<Permit, Rej
 
 #[inline(never)]
 fn wait(gate: &Gate, terms: &Terms) -> Result<Permit, Rejected> {
-    let mut waiter = match join(Cow::Borrowed(gate), terms)? {
+    let mut waiter = match join(gate, terms)? {
         Turn::Now(permit) => return Ok(permit),
         Turn::Later(waiter) => waiter,
     };

@@ -5,9 +5,10 @@ mod place;
 mod watch;
 
 use std::{
-    borrow::{Borrow, Cow},
+    borrow::Borrow,
     fmt,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -17,10 +18,11 @@ use self::place::Place;
 pub(crate) use self::{blocking::acquire_blocking, watch::Watch};
 use crate::{
     Gate, Permit, Rejected,
-    engine::{Arrival, Hold, Nanos, WaiterId},
+    engine::{Arrival, Hold, NEVER, Nanos, WaiterId},
     fast::Claim,
     request::{Label, Terms},
     shared::{Core, Locked, Now},
+    task::{self, Job},
 };
 
 /// What [`Gate::join`] gives a call that was not refused.
@@ -63,7 +65,7 @@ fn admit(gate: &Gate, hold: Hold, label: Option<&Label>) -> Permit {
 /// By value, so that an unlabelled permit never needs an address and can stay in registers.
 #[inline(never)]
 fn labelled(mut permit: Permit, (label, location): &Label) -> Permit {
-    permit.list(Some(label.clone()), location);
+    permit.list(label.clone(), location);
     permit
 }
 
@@ -73,11 +75,13 @@ fn take_fast(gate: &Gate, terms: &Terms) -> Option<Hold> {
     taken.then(|| Hold::new(&terms.call, 0))
 }
 
-/// Brings a call to the engine. If it is queued, `queued` goes on under the same lock.
+/// Brings a call to the engine. If it is queued, `queued` goes on under the lock, and the engine
+/// learns of the task that `parent` says is waiting for it.
 fn arrive<'a, T>(
     core: &'a Core,
     terms: &Terms,
     max_wait: Nanos,
+    parent: impl FnOnce() -> Option<Arc<Job>>,
     queued: impl FnOnce(Locked<'a>, Now, WaiterId) -> T,
 ) -> Result<Result<Hold, Rejected>, T> {
     let locked = if terms.may_skip_lock() {
@@ -87,14 +91,26 @@ fn arrive<'a, T>(
     };
     let Some(mut engine) = locked else { return Ok(Ok(Hold::new(&terms.call, 0))) };
     let now = engine.read_clock();
-    match engine.arrive(core.level, &terms.call, terms.time_left(now), max_wait) {
-        Arrival::Admitted(hold) => Ok(Ok(hold)),
-        Arrival::Queued(id) => Err(queued(engine, now, id)),
+    let id = match engine.arrive(core.level, &terms.call, terms.time_left(now), max_wait) {
+        Arrival::Admitted(hold) => return Ok(Ok(hold)),
+        Arrival::Queued(id) => id,
         Arrival::Refused(rejected) => {
             drop(engine);
-            Ok(Err(traced(rejected)))
+            return Ok(Err(traced(rejected)));
         }
-    }
+    };
+    let Some(parent) = parent() else { return Err(queued(engine, now, id)) };
+
+    // A job's lock is never taken under the engine's.
+    drop(engine);
+    let (holdings, deadline) = (parent.holdings(core), parent.deadline_for_child());
+    drop(parent);
+    let mut engine = core.lock_untimed();
+    let now = engine.read_clock();
+    engine.nest(id, holdings, deadline.map_or(NEVER, |deadline| now.left_until(deadline)));
+    let Some(answer) = engine.collect(id) else { return Err(queued(engine, now, id)) };
+    drop(engine);
+    Ok(answer.map_err(traced))
 }
 
 fn traced(rejected: Rejected) -> Rejected {
@@ -107,7 +123,7 @@ fn traced(rejected: Rejected) -> Rejected {
 pub(crate) fn try_acquire(gate: &Gate, terms: &Terms) -> Result<Permit, Rejected> {
     #[inline(never)]
     fn under_lock(core: &Core, terms: &Terms) -> Result<Hold, Rejected> {
-        arrive(core, terms, 0, |_, _, _| ())
+        arrive(core, terms, 0, || None, |_, _, _| ())
             .expect("a call that may not wait is never left in the queue")
     }
     let hold = match take_fast(gate, terms) {
@@ -117,21 +133,41 @@ pub(crate) fn try_acquire(gate: &Gate, terms: &Terms) -> Result<Permit, Rejected
     Ok(admit(gate, hold, terms.label.as_ref()))
 }
 
+/// A permit from the fast path, if it has one. Nothing is counted if it has not.
+pub(crate) fn take_if_lent(gate: &Gate, terms: &Terms) -> Option<Permit> {
+    take_fast(gate, terms).map(|hold| admit(gate, hold, terms.label.as_ref()))
+}
+
 #[inline]
-pub(crate) fn join(gate: Cow<'_, Gate>, terms: &Terms) -> Result<Turn, Rejected> {
+pub(crate) fn join(gate: &Gate, terms: &Terms) -> Result<Turn, Rejected> {
+    join_for(gate, terms, task::parent)
+}
+
+/// `join` on behalf of a task that need not be the current one.
+#[inline]
+pub(crate) fn join_for(
+    gate: &Gate,
+    terms: &Terms,
+    parent: impl FnOnce() -> Option<Arc<Job>>,
+) -> Result<Turn, Rejected> {
     #[inline(never)]
-    fn under_lock(gate: Cow<'_, Gate>, terms: &Terms) -> Result<Turn, Rejected> {
-        Ok(match arrive(gate.core(), terms, terms.max_wait, |_, _, id| id) {
-            Ok(answer) => Turn::Now(admit(&gate, answer?, terms.label.as_ref())),
-            Err(id) => {
-                let label = terms.label.clone();
-                Turn::Later(Waiter { place: Place::new(Some(id)), gate: gate.into_owned(), label })
-            }
+    fn under_lock(
+        gate: &Gate,
+        terms: &Terms,
+        parent: impl FnOnce() -> Option<Arc<Job>>,
+    ) -> Result<Turn, Rejected> {
+        Ok(match arrive(gate.core(), terms, terms.max_wait, parent, |_, _, id| id) {
+            Ok(answer) => Turn::Now(admit(gate, answer?, terms.label.as_ref())),
+            Err(id) => Turn::Later(Waiter {
+                place: Place::new(Some(id)),
+                gate: gate.clone(),
+                label: terms.label.clone(),
+            }),
         })
     }
-    match take_fast(&gate, terms) {
-        Some(hold) => Ok(Turn::Now(admit(&gate, hold, terms.label.as_ref()))),
-        None => under_lock(gate, terms),
+    match take_fast(gate, terms) {
+        Some(hold) => Ok(Turn::Now(admit(gate, hold, terms.label.as_ref()))),
+        None => under_lock(gate, terms, parent),
     }
 }
 
@@ -182,6 +218,13 @@ pub struct Waiter {
     gate: Gate,
     label: Option<Label>,
     place: Place,
+}
+
+impl Waiter {
+    /// Gives up the place uncounted: the call has not left, but goes on by another way.
+    pub(crate) fn withdraw(&mut self) {
+        self.place.withdraw(self.gate.core());
+    }
 }
 
 impl Future for Waiter {

@@ -69,7 +69,7 @@ impl Place {
             let at = engine.register(id, cx.waker());
             self.wait(engine, id, at, now, true)
         };
-        match arrive(core, terms, terms.max_wait, queued) {
+        match arrive(core, terms, terms.max_wait, crate::task::parent, queued) {
             Ok(answer) => Poll::Ready(answer),
             Err(look) => self.follow(core, look, cx),
         }
@@ -112,6 +112,8 @@ impl Place {
     pub fn look(&mut self, core: &Core, waker: &Waker, rang: Nanos, in_runtime: bool) -> Look {
         let id = self.id.expect("a waiter was polled after it had completed");
         let mut engine = core.lock_untimed();
+        let rang =
+            if let Timer::Shared(_) = self.timer { Watch::rang(engine.watch()) } else { rang };
         engine.advance(rang);
         let answer = if engine.needs_time(id) {
             let now = engine.read_clock();
@@ -164,6 +166,14 @@ impl Place {
         }
         if let Some(id) = self.id {
             under_lock(self, core, id);
+        }
+    }
+
+    pub fn withdraw(&mut self, core: &Core) {
+        if let Some(id) = self.id {
+            let mut engine = core.lock();
+            engine.withdraw(id);
+            self.finish(engine);
         }
     }
 

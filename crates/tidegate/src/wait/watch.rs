@@ -20,7 +20,7 @@ use std::{
 use slab::Slab;
 use tokio::{
     runtime::{Handle, Id},
-    time::Sleep,
+    time::{Instant, Sleep},
 };
 
 use crate::{
@@ -37,7 +37,7 @@ pub(crate) struct Watch {
     seats: Slab<WaiterId>,
     rung: bool,
     bell: Arc<Bell>,
-    _timer: Pin<Box<Sleep>>,
+    timer: Pin<Box<Sleep>>,
 }
 
 /// While a seat is taken, its watch is the gate's.
@@ -82,7 +82,7 @@ impl Watch {
             }
             let mut seats = Slab::new();
             let seat = Seat(seats.insert(id));
-            *watch = Some(Self { at, runtime, seats, rung: false, bell, _timer: timer });
+            *watch = Some(Self { at, runtime, seats, rung: false, bell, timer });
             Ok(seat)
         })
     }
@@ -94,6 +94,12 @@ impl Watch {
 
     pub(super) fn covers(watch: &Option<Self>, at: Nanos) -> bool {
         watch.as_ref().is_some_and(|watch| watch.suits(at))
+    }
+
+    /// The time for which the watch has rung, or 0. A runtime that shuts down rings it early.
+    pub(super) fn rang(watch: &Option<Self>) -> Nanos {
+        let due = |watch: &&Self| watch.rung && watch.timer.deadline() <= Instant::now();
+        watch.as_ref().filter(due).map_or(0, |watch| watch.at)
     }
 
     fn suits(&self, at: Nanos) -> bool {

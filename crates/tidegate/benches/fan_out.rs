@@ -1,0 +1,115 @@
+//! A million items at limit 64, beside a tokio semaphore with a reaped `JoinSet`.
+
+#[path = "admission/table.rs"]
+#[allow(dead_code)]
+mod table;
+
+use std::{hint::black_box, sync::Arc, time::Instant};
+
+use futures_util::StreamExt;
+use table::{Table, per_operation};
+use tidegate::Gate;
+use tokio::{
+    runtime::Runtime,
+    sync::Semaphore,
+    task::{JoinSet, yield_now},
+};
+
+const LIMIT: usize = 64;
+
+async fn work(item: usize, yields: bool) -> Result<usize, ()> {
+    if yields {
+        yield_now().await;
+    }
+    Ok(black_box(item))
+}
+
+async fn fan_out(items: usize, limit: usize, yields: bool) {
+    let outcomes = Gate::new(limit).fan_out(0..items, move |item| work(item, yields)).stream();
+    assert_eq!(
+        outcomes.fold(0, async |done, (_, outcome)| done + usize::from(outcome.is_done())).await,
+        items
+    );
+}
+
+async fn scope(items: usize, limit: usize, yields: bool) {
+    let spawn_all = async |scope: tidegate::TaskScope| {
+        for item in 0..items {
+            scope.spawn(work(item, yields)).await.unwrap();
+        }
+    };
+    Gate::new(limit).scope(spawn_all).await;
+}
+
+async fn join_set(items: usize, limit: usize, yields: bool) {
+    let (semaphore, mut tasks, mut done) = (Arc::new(Semaphore::new(limit)), JoinSet::new(), 0);
+    for item in 0..items {
+        let permit = semaphore.clone().acquire_owned().await.unwrap();
+        tasks.spawn(async move {
+            let _permit = permit;
+            work(item, yields).await
+        });
+        while let Some(result) = tasks.try_join_next() {
+            done += usize::from(result.unwrap().is_ok());
+        }
+    }
+    assert_eq!(done + tasks.join_all().await.len(), items);
+}
+
+fn time(runtime: &Runtime, items: usize, run: impl Future<Output = ()> + Send + 'static) -> f64 {
+    let start = Instant::now();
+    runtime.block_on(runtime.spawn(run)).unwrap();
+    per_operation(start.elapsed(), items)
+}
+
+/// The most memory that this process has had resident, in KiB. Linux only.
+fn peak_resident() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
+}
+
+fn main() {
+    let table = Table::new(5);
+    let runtime = table::runtime(2);
+    time(&runtime, 1, async {});
+    if let Some(idle) = peak_resident().filter(|_| table.wants("memory")) {
+        for items in [1_000_000, 10_000_000] {
+            time(&runtime, items, fan_out(items, LIMIT, true));
+            println!(
+                "memory, {items} items: {} KiB over an idle process",
+                peak_resident().unwrap_or(idle) - idle
+            );
+        }
+    }
+
+    for (items, limit, yields) in [
+        (1_000_000, LIMIT, false),
+        (1_000_000, LIMIT, true),
+        (200_000, 4, true),
+        (200_000, 5000, true),
+    ] {
+        for workers in [1, 2] {
+            let runtime = table::runtime(workers);
+            let kind = if yields { "yielding" } else { "ready" };
+            table.row(
+                &format!("fan_out, {items} {kind} at {limit}, {workers} worker(s)"),
+                &[
+                    ("tidegate", &|| time(&runtime, items, fan_out(items, limit, yields))),
+                    ("semaphore + JoinSet", &|| {
+                        time(&runtime, items, join_set(items, limit, yields))
+                    }),
+                ],
+            );
+        }
+    }
+    let items = 200_000;
+    table.row(
+        "scope.spawn, 2 workers",
+        &[
+            ("tidegate", &|| time(&runtime, items, scope(items, LIMIT, true))),
+            ("semaphore + JoinSet", &|| time(&runtime, items, join_set(items, LIMIT, true))),
+        ],
+    );
+}

@@ -1,0 +1,213 @@
+//! `spawn`, `call` and `spawn_blocking`: admitted first, spawned second.
+
+use std::{panic::Location, sync::Arc};
+
+use tracing::{Instrument, Span};
+
+use super::{
+    CallError, Job, Task,
+    admission::Applicant,
+    job::{Origin, Slot},
+    parent,
+    run::{Ending, Run},
+};
+use crate::{Gate, Permit, Rejected, Request, Signal};
+
+fn start<F>(job: Arc<Job>, work: F) -> Task<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let join = tokio::spawn(Run::new(job.clone(), work, |_| Signal::Success).in_current_span());
+    Task { job, join, awaited: true }
+}
+
+fn start_blocking<T: Send + 'static>(
+    job: Arc<Job>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Task<T> {
+    let (ending, span) = (Ending::new(job.clone()), Span::current());
+    let join = tokio::task::spawn_blocking(move || span.in_scope(|| ending.run_blocking(work)));
+    Task { job, join, awaited: true }
+}
+
+impl Gate {
+    /// Waits for a permit, and then runs `work` as a task that owns it.
+    ///
+    /// The permit returns when the work ends, by result, panic or abort, and not when its caller
+    /// stops waiting. A call that is refused never has a task, and its future is never polled.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tidegate::CallError> {
+    /// let gate = tidegate::Gate::new(4);
+    /// let task = gate.spawn(async { 6 * 7 }).await?;
+    /// assert_eq!(task.await?, 42);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`acquire`](Self::acquire).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropped before it completes, it has started nothing.
+    #[track_caller]
+    pub fn spawn<F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<Task<F::Output>, Rejected>> + use<F>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.request().spawn(work)
+    }
+
+    /// [`spawn`](Self::spawn)s `work` and waits for its value.
+    ///
+    /// # Errors
+    ///
+    /// Tells a call that was refused from one that panicked, was cancelled or ran out of time.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropped while it waits for a permit, it has started nothing. After that it is the same as
+    /// dropping a [`Task`]: the permit stays with the work.
+    #[track_caller]
+    pub fn call<F>(&self, work: F) -> impl Future<Output = Result<F::Output, CallError>> + use<F>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.request().call(work)
+    }
+
+    /// [`spawn`](Self::spawn) for a closure that blocks or computes, on tokio's blocking threads.
+    ///
+    /// A gate sized to the cores keeps CPU-bound closures from taking tokio's 512 threads:
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let cpu = tidegate::Gate::new(std::thread::available_parallelism()?.get());
+    /// let sum = cpu.spawn_blocking(|| (1..=1000u64).sum::<u64>()).await?;
+    /// assert_eq!(sum.await?, 500_500);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`acquire`](Self::acquire).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `spawn`.
+    #[track_caller]
+    pub fn spawn_blocking<T, F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<Task<T>, Rejected>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        self.request().spawn_blocking(work)
+    }
+}
+
+impl Request {
+    /// Lets a task that is started from within a task of the same gate run on its parent's slot,
+    /// one such child at a time, as well as on a free one. The parent is taken to be idle meanwhile.
+    ///
+    /// Without this, parents that hold every slot and wait for children would wait for ever, and
+    /// the newest such wait is refused as [`Nested`](crate::Reason::Nested). Pauses and rates apply
+    /// to a child either way. It has no effect on `acquire`.
+    pub fn share_slot(mut self) -> Self {
+        self.terms.share_slot = true;
+        self
+    }
+
+    #[track_caller]
+    pub(super) fn admit(self) -> impl Future<Output = Result<Arc<Job>, Rejected>> {
+        Applicant::new(self, Location::caller(), parent()).admit()
+    }
+
+    /// As [`Gate::spawn`]. The deadline ends the wait for a permit, and the task can read it from
+    /// [`current`](crate::current).
+    ///
+    /// # Errors
+    ///
+    /// Says why the call was refused and when to come back.
+    #[track_caller]
+    pub fn spawn<F>(self, work: F) -> impl Future<Output = Result<Task<F::Output>, Rejected>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let admitted = self.admit();
+        async move { Ok(start(admitted.await?, work)) }
+    }
+
+    /// As [`Gate::call`]. The deadline ends the wait for a permit and the wait for the value.
+    ///
+    /// # Errors
+    ///
+    /// Tells a call that was refused from one that panicked, was cancelled or ran out of time.
+    #[track_caller]
+    pub fn call<F>(self, work: F) -> impl Future<Output = Result<F::Output, CallError>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let admitted = self.admit();
+        async move {
+            let task = start(admitted.await?, work);
+            match task.job.deadline {
+                Some(at) => tokio::time::timeout_at(at, task)
+                    .await
+                    .unwrap_or(Err(CallError::DeadlinePassed)),
+                None => task.await,
+            }
+        }
+    }
+
+    /// As [`Gate::spawn_blocking`].
+    ///
+    /// # Errors
+    ///
+    /// Says why the call was refused and when to come back.
+    #[track_caller]
+    pub fn spawn_blocking<T, F>(self, work: F) -> impl Future<Output = Result<Task<T>, Rejected>>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let admitted = self.admit();
+        async move { Ok(start_blocking(admitted.await?, work)) }
+    }
+}
+
+impl Permit {
+    #[track_caller]
+    fn into_job(self) -> Arc<Job> {
+        let parent = parent();
+        let deadline = parent.as_ref().and_then(|parent| parent.deadline_for_child());
+        Job::start(
+            Slot::Own(self),
+            Origin { location: Location::caller(), label: None, deadline, parent },
+        )
+    }
+
+    /// Runs `work` as a task that owns this permit. See [`Gate::spawn`].
+    #[track_caller]
+    pub fn spawn<F>(self, work: F) -> Task<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        start(self.into_job(), work)
+    }
+
+    /// Runs `work` on a blocking thread that owns this permit. See [`Gate::spawn_blocking`].
+    #[track_caller]
+    pub fn spawn_blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Task<T> {
+        start_blocking(self.into_job(), work)
+    }
+}
