@@ -1,0 +1,19 @@
+//! The library, through its public interface.
+
+mod admission;
+mod deadlines;
+mod fan_out;
+mod fixtures;
+mod keys;
+mod layers;
+mod memory;
+mod nesting;
+mod observing;
+mod pauses;
+mod rates;
+mod retries;
+mod scopes;
+mod settings;
+mod tasks;
+mod timers;
+mod waiting;
