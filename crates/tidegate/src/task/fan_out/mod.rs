@@ -5,6 +5,7 @@
 //! to collect holds no slot and delays no running call. The two sides meet in `board`.
 
 mod board;
+mod collect;
 mod outcome;
 mod outcomes;
 mod retry;

@@ -8,12 +8,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures_util::{Stream, StreamExt, stream::FusedStream};
+use futures_util::{Stream, StreamExt};
 use tokio::{task::coop, time::Sleep};
 use tracing::Span;
 
 use super::{
-    FanOut, Outcome, Report,
+    FanOut, Outcome,
     board::{Board, Pending},
     workers::Shared,
 };
@@ -41,7 +41,7 @@ pub struct Outcomes<S: Stream, F, O, E, R> {
     read_ahead: usize,
     read: usize,
     delivered: usize,
-    read_all: bool,
+    pub(super) read_all: bool,
     /// Taken from the board all at once, so that most outcomes cost no lock.
     collected: VecDeque<(usize, Outcome<S::Item, O, E>)>,
 }
@@ -221,15 +221,6 @@ where
     }
 }
 
-impl<S: Stream, F, O, E, R> FusedStream for Outcomes<S, F, O, E, R>
-where
-    Self: Stream,
-{
-    fn is_terminated(&self) -> bool {
-        self.input.is_none() && self.read == self.delivered
-    }
-}
-
 impl<S: Stream, F, O, E, R> Drop for Outcomes<S, F, O, E, R> {
     fn drop(&mut self) {
         self.shared.end();
@@ -242,52 +233,5 @@ impl<S: Stream, F, O, E, R> fmt::Debug for Outcomes<S, F, O, E, R> {
             .field("read", &self.read)
             .field("delivered", &self.delivered)
             .finish_non_exhaustive()
-    }
-}
-
-/// The future of a fan-out's [`Report`].
-#[doc(hidden)]
-pub struct Collect<S: Stream, F, O, E, R> {
-    stream: Outcomes<S, F, O, E, R>,
-    /// An item that has no outcome yet stands as abandoned.
-    outcomes: Vec<Outcome<S::Item, O, E>>,
-}
-
-impl<S: Stream, F, O, E, R> Unpin for Collect<S, F, O, E, R> {}
-
-impl<S: Stream, F, O, E, R> Future for Collect<S, F, O, E, R>
-where
-    Outcomes<S, F, O, E, R>: Stream<Item = (usize, Outcome<S::Item, O, E>)>,
-{
-    type Output = Report<S::Item, O, E>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        while let Some((index, outcome)) = ready!(self.stream.poll_next_unpin(cx)) {
-            if self.outcomes.len() <= index {
-                self.outcomes.resize_with(index + 1, || Outcome::Abandoned);
-            }
-            self.outcomes[index] = outcome;
-        }
-        Poll::Ready(Report {
-            outcomes: std::mem::take(&mut self.outcomes),
-            read_all: self.stream.read_all,
-        })
-    }
-}
-
-impl<S, F, Fut, O, E, R> IntoFuture for FanOut<S, F, E, R>
-where
-    S: Stream<Item: Send + 'static>,
-    F: Fn(S::Item) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<O, E>> + Send + 'static,
-    O: Send + 'static,
-    E: Send + 'static,
-    R: FnMut(&S::Item) -> Request,
-{
-    type Output = Report<S::Item, O, E>;
-    type IntoFuture = Collect<S, F, O, E, R>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Collect { stream: self.stream(), outcomes: Vec::new() }
     }
 }
