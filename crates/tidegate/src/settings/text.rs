@@ -41,14 +41,13 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, ParseError> {
 
 /// Reads a duration such as `500ms`, `1.5s`, `2 min` or `1h30m`. A unit is required.
 pub fn duration(text: &str) -> Result<Duration, ParseError> {
-    // In lower case, `5M` is five minutes and not five months. Spaces between digits would be skipped,
-    // and `1 30s` read as 130 s.
+    // In lower case, `5M` is five minutes and not five months.
     let tidied = tidy(text);
-    let is_split =
-        |(a, b): (&str, &str)| a.ends_with(char::is_numeric) && b.starts_with(char::is_numeric);
-    let words = || tidied.split_whitespace();
-    let found = humantime::parse_duration(&tidied).ok();
-    found.filter(|_| !words().zip(words().skip(1)).any(is_split)).ok_or_else(|| {
+    // A term at a time: given them all, humantime reads `1 30s` as 130 s, and panics at some sums.
+    let same_term = |a: &u8, b: &u8| !b.is_ascii_digit() || a.is_ascii_digit() || *a == b'.';
+    let terms = (tidied.as_bytes().chunk_by(same_term))
+        .map(|term| humantime::parse_duration(std::str::from_utf8(term).ok()?).ok());
+    terms.reduce(|sum, term| sum?.checked_add(term?)).flatten().ok_or_else(|| {
         ParseError::new(text, "a duration: write a number and a unit, as in 500ms, 30s or 2min")
     })
 }

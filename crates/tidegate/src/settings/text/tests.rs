@@ -32,6 +32,12 @@ fn durations_are_read_as_typed() {
 }
 
 #[test]
+fn a_sum_past_the_longest_duration_is_refused() {
+    assert_reads(duration, Duration::MAX, &["18446744073709551615s 999999999ns"]);
+    assert_refuses(duration, &["18446744073709551615s 1000ms", "18446744073709551615.5s 0.5s"]);
+}
+
+#[test]
 fn sizes_tell_powers_of_two_from_powers_of_ten() {
     assert_reads(size, 65_536, &["65536", "65_536", "64KiB", "64 kib", "64Ki", "64\u{a0}KiB"]);
     assert_reads(size, 1_500_000, &["1.5MB", "1.5 mb", "1500k"]);
