@@ -2,21 +2,21 @@
 
 #![forbid(unsafe_code)]
 
-pub mod admin;
+mod admin;
 mod command;
-pub mod config;
+mod config;
 mod demo;
-pub mod flags;
-pub mod gates;
+mod flags;
+mod gates;
 mod lab;
-pub mod logs;
+mod logs;
 pub mod mcp;
 mod pages;
-pub mod platform;
+mod platform;
 pub mod proxy;
-pub mod server;
+mod server;
 mod sidecar;
 mod size;
-pub mod store;
+mod store;
 
 pub use command::run;

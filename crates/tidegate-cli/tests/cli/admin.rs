@@ -19,7 +19,7 @@ async fn it_and_exempt_routes_answer_while_the_gate_and_queue_are_full() {
 
     assert_eq!(get(address, "/health/deep").await.status, 200);
     let admin = proxy.address("admin").await;
-    for path in ["/healthz", "/readyz", "/status", "/metrics"] {
+    for path in ["/", "/healthz", "/readyz", "/status", "/metrics"] {
         assert_eq!(get(admin, path).await.status, 200, "{path}");
     }
     assert_eq!([&gate["limit"], &gate["in_flight"], &gate["admitted"]], [1, 1, 1]);

@@ -148,3 +148,17 @@ async fn a_rename_holds_back_no_more_than_it_must() {
     assert_eq!(busy.proxy.status().await["retiring"], serde_json::json!([]));
     assert_eq!(busy.dependency.seen().peak, 3);
 }
+
+#[tokio::test]
+async fn a_tools_gate_follows_the_file_within_its_servers() {
+    let with = |tools| config("a.limit = 4", &[("/", "a")]) + "protocol = 'mcp'\n" + tools;
+    let file = ConfigFile::new(with("tool_limits = { search = 1, fetch = 1 }"));
+    let (proxy, _) = file.proxy(&[("URL", "http://127.0.0.1:1")]).await;
+    file.reload(&proxy, &with("tool_limits = { search = 2 }")).await;
+
+    let search = proxy.gate("a/search").await;
+    assert_eq!([&search["limit"], &search["max_wait_ms"]], [2, 45_000]);
+    assert_eq!(search["within"], "a");
+    assert_eq!(proxy.logged("retires").await.split('"').nth(1), Some("a/fetch"));
+    assert!(proxy.gate("a/fetch").await.is_null());
+}
