@@ -197,7 +197,9 @@ impl<B: Payload> Body for GateBody<B> {
         (held.left, held.signal) = before;
         match &polled {
             Poll::Ready(Some(Err(error))) if Unseen::is(error) => {
-                this.take_permit().map_or((), Permit::release_unseen);
+                if let Some(permit) = this.take_permit() {
+                    permit.release_unseen();
+                }
             }
             Poll::Ready(next) if held.ends_with(next.as_ref(), body) => this.release(),
             _ => {}
