@@ -40,12 +40,14 @@ impl Distribution {
 
     /// Their sum.
     pub fn sum(&self) -> Duration {
-        Duration::from_nanos_u128(self.sum.min(Duration::MAX.as_nanos()))
+        const SECOND: u128 = 1_000_000_000;
+        let seconds = u64::try_from(self.sum / SECOND).unwrap_or(u64::MAX);
+        Duration::new(seconds, (self.sum % SECOND) as u32)
     }
 
     /// Their mean, or zero if there are none.
     pub fn mean(&self) -> Duration {
-        Duration::from_nanos_u128(self.sum / u128::from(self.count.max(1)))
+        Duration::from_nanos((self.sum / u128::from(self.count.max(1))) as u64)
     }
 
     /// The longest.

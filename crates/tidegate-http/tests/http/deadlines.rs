@@ -100,8 +100,8 @@ async fn a_malformed_timeout_is_a_400_that_names_it() {
     let (layer, dependency) = (GateLayer::new(Gate::new(1)), Dependency::new());
     let service = slow(&layer, &dependency, ms(1));
     for (name, values) in [
-        ("tidegate-timeout", ["1500", "-1s", "soon", "", "é"]),
-        ("grpc-timeout", ["100", "+1S", "123456789m", "S", "1.5S"]),
+        ("tidegate-timeout", ["1500", "-1s", "soon", "", "18446744073709551615s 1000ms"]),
+        ("grpc-timeout", ["100", "+1S", "123456789m", "é", "1.5S"]),
     ] {
         for value in values {
             let response = call(&service, &[(name, value)]).await;

@@ -71,7 +71,18 @@ fn of_two_quotas_the_spent_one_counts() {
 #[test]
 fn what_is_not_a_wait_is_no_hint() {
     for name in ["retry-after", "retry-after-ms", "x-ratelimit-reset-requests"] {
-        for value in ["", "-1", "-0.5s", "NaN", "inf", "soon", "1,5", "0x10", "２"] {
+        for value in [
+            "",
+            "-1",
+            "-0.5s",
+            "NaN",
+            "inf",
+            "soon",
+            "1,5",
+            "0x10",
+            "２",
+            "18446744073709551615s 1000ms",
+        ] {
             assert_eq!(hint(&[(name, value)]), None, "{name}: {value}");
         }
     }
