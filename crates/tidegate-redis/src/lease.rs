@@ -11,6 +11,9 @@ use crate::protocol::{Reply, Slots, from_ms};
 const SPARE_FOR: Duration = Duration::from_secs(1);
 /// How long a refused call still counts as demand, so that a replica that sheds gets its share.
 const REFUSAL_COUNTS_FOR: Duration = Duration::from_millis(100);
+/// It counts only in a run of this many. A slot fetched for a call that has gone lies idle until
+/// the next, so it is worth fetching only for a replica that is being shut out.
+const REFUSALS_THAT_COUNT: u32 = 6;
 
 pub(crate) struct Lease {
     length: Duration,
@@ -52,12 +55,17 @@ impl Lease {
 
     /// What to report. `held` is the grant to keep, which the calls in flight may yet exceed.
     pub fn plan(&mut self, demand: &Demand, now: Instant, give_back: bool) -> Slots {
+        let queued = usize::try_from(demand.queued_weight).unwrap_or(usize::MAX);
+        let paced = demand.rate.is_some() || demand.cost_rate.is_some();
         let waiting = match demand.head.map(|head| head.lack) {
-            Some(Lack::Slots) => usize::try_from(demand.queued_weight).unwrap_or(usize::MAX),
+            // A rate may let few of them start, so the request only doubles each time.
+            Some(Lack::Slots) if paced => queued.min(demand.in_flight.max(demand.weight)),
+            Some(Lack::Slots) => queued,
             Some(Lack::Rate | Lack::Nothing) => demand.weight,
             None => 0,
         };
-        let unmet = demand.unmet.filter(|(_, age)| *age < REFUSAL_COUNTS_FOR);
+        let unmet = (demand.unmet.filter(|(_, age)| *age < REFUSAL_COUNTS_FOR))
+            .filter(|_| demand.unmet_in_a_row >= REFUSALS_THAT_COUNT);
         let most = demand.limit_in_force.max(demand.weight);
         let want =
             demand.in_flight.saturating_add(waiting).max(unmet.map_or(0, |(slots, _)| slots));

@@ -9,7 +9,11 @@ if known and report.seq <= known.seq then
   return redis.error_reply('STALE this report has been overtaken')
 end
 
-local least_used = charge_and_rank(state, elapsed)
+charge(state, elapsed)
+if state.turn <= 0 then
+  begin_turn(state)
+end
+
 local me, index = find(state, report.id)
 if report.leave then
   if me then
@@ -18,7 +22,7 @@ if report.leave then
   me = nil
 else
   if not me then
-    me = { id = report.id, used = least_used, allowed = 0 }
+    me = { id = report.id, used = state.replicas[1] and state.replicas[1].used or 0, allowed = 0 }
     table.insert(state.replicas, 1, me)
   end
   me.seq, me.limit, me.lease, me.expires = report.seq, report.limit, report.lease, report.lease
@@ -43,7 +47,7 @@ local due = share_slots(state, me, reply.limit, reply)
 if report.settled_ms ~= 0 then
   settle(state, report.settled_ms)
 end
-if me and report.draw then
+if me and report.draw and me.allowed >= me.running + me.need then
   reply.drawn = draw(state, me, report.draw)
 elseif me then
   me.waited = nil

@@ -18,7 +18,8 @@ local function draw(state, me, ask)
     state.due[name], state.unit[name] = owed, meter.unit_ms
     ready = math.max(ready, owed - meter.early_ms)
   end
-  local first = ask.waits
+  -- A start that lies ahead is wasted if its slot has meanwhile gone to another replica.
+  local first = ask.waits and not me.contended
   for _, replica in ipairs(state.replicas) do
     first = first and (replica == me or (replica.waited or -1) <= (me.waited or 0))
   end

@@ -24,29 +24,30 @@ local function step(replica)
   return math.min(replica.need, replica.want)
 end
 
-local function charge_and_rank(state, elapsed)
-  local most, heaviest = -math.huge, 1
-  for index, replica in ipairs(state.replicas) do
-    -- Slots kept spare, or being gathered for a heavy call, are not use.
-    local usable = replica.held >= step(replica) and math.min(replica.held, replica.want) or 0
+local function charge(state, elapsed)
+  for _, replica in ipairs(state.replicas) do
+    -- Slots that are spare, being gathered for a heavy call or waiting for a rate are not use.
+    local can_start = replica.held >= step(replica) and not replica.waited
+    local usable = can_start and math.min(replica.held, replica.want) or 0
     replica.used = replica.used + math.max(usable, replica.running) * elapsed
-    replica.rank = index
+  end
+end
+
+-- Sorting comes before forgetting, so that whoever had nothing in the last turn always gains on
+-- those that had something, however far ahead of them all the busiest replica is.
+local function begin_turn(state)
+  local place, most, heaviest = {}, -math.huge, 1
+  for index, replica in ipairs(state.replicas) do
+    place[replica] = index
     most, heaviest = math.max(most, replica.used), math.max(heaviest, step(replica))
   end
-  local least = -REMEMBERED_TURNS * TURN_MS * heaviest
+  table.sort(state.replicas, function(a, b)
+    return a.used < b.used or (a.used == b.used and place[a] < place[b])
+  end)
   for _, replica in ipairs(state.replicas) do
-    replica.used = math.max(replica.used - math.max(most, 0), least)
+    replica.used = math.max(replica.used - most, -REMEMBERED_TURNS * TURN_MS * heaviest)
   end
-  if state.turn <= 0 then
-    state.turn = TURN_MS
-    table.sort(state.replicas, function(a, b)
-      return a.used < b.used or (a.used == b.used and a.rank < b.rank)
-    end)
-  end
-  for _, replica in ipairs(state.replicas) do
-    replica.rank = nil
-  end
-  return least
+  state.turn = TURN_MS
 end
 
 -- Raises the targets of `replicas` evenly toward their field `goal`, in whole calls, out of `left`

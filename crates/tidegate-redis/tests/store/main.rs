@@ -1,5 +1,6 @@
 //! Gates shared through real store processes. Each test's replicas are gates of one process.
 
+mod chaos;
 mod failures;
 mod pauses;
 mod rates;

@@ -92,6 +92,27 @@ async fn stored_state_is_read_whole_and_unknown_fields_are_kept() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
+async fn a_replica_with_nothing_comes_first_although_another_is_far_ahead_of_all() {
+    let server = primed().await;
+    let mut caller = Caller::new(&server);
+    caller.report("far ahead", 1, json!({"want": 2, "need": 2}));
+    caller.report("heavy", 1, json!({"want": 4, "need": 4}));
+    caller.report("light", 1, json!({"want": 1, "held": 1, "running": 1}));
+    let read = || serde_json::from_str::<Value>(&server.run::<String>(&format!("GET {STATE}")));
+
+    let mut state = read().unwrap();
+    state["turn"] = json!(0);
+    for replica in state["replicas"].as_array_mut().unwrap() {
+        replica["used"] = json!(if replica["id"] == "far ahead" { 0 } else { -1_000_000 });
+    }
+    let mut set = redis::cmd("SET");
+    set.arg(STATE).arg(state.to_string()).exec(&mut caller.connection).unwrap();
+    caller.report("heavy", 2, json!({"want": 4, "need": 4}));
+    assert_eq!(read().unwrap()["replicas"][0]["id"], "heavy");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
 async fn memory_levels_off_while_ten_thousand_replicas_come_and_go() {
     let server = primed().await;
     let mut caller = Caller::new(&server);

@@ -39,6 +39,8 @@ pub struct Demand {
     pub queued_cost: u128,
     /// The slots that a call under `shed` needed and the gate has not had since, and how long ago.
     pub unmet: Option<(usize, Duration)>,
+    /// How many such calls have lacked slots since one last started.
+    pub unmet_in_a_row: u32,
     /// Whether `try_acquire` has ever lacked slots.
     pub tried: bool,
 
@@ -115,6 +117,7 @@ impl Engine {
             queued_weight: level.waiting.weight,
             queued_cost: level.waiting.cost,
             unmet: supply.unmet.map(|(slots, at)| (slots, Duration::from_nanos(now - at))),
+            unmet_in_a_row: supply.unmet_in_a_row,
             tried: supply.tried,
             peak: std::mem::replace(&mut supply.peak, level.in_flight),
             started: std::mem::take(&mut supply.started),

@@ -66,6 +66,8 @@ pub(crate) struct Supply {
     pub(super) head: Option<(Call, Lack)>,
     /// The slots that the last call that was not to wait lacked, those in use included, and when.
     pub(super) unmet: Option<(usize, Nanos)>,
+    /// The calls that were not to wait and lacked slots since one last started.
+    pub(super) unmet_in_a_row: u32,
     /// Whether a call has ever lacked slots that could not even wait for the supplier's answer.
     pub(super) tried: bool,
     /// The weight of the last call that was looked at.
@@ -143,6 +145,7 @@ impl Supply {
     pub(super) fn time_to_ask(&mut self, now: Nanos, in_flight: usize, max_wait: Nanos) -> Nanos {
         if let Some((call, Lack::Slots)) = self.head {
             self.unmet = Some((in_flight + call.weight, now));
+            self.unmet_in_a_row = self.unmet_in_a_row.saturating_add(1);
             self.tried |= max_wait == 0;
         }
         let wait = if self.is_worth_asking(now) { TIME_TO_ASK.min(max_wait) } else { 0 };
@@ -152,7 +155,7 @@ impl Supply {
 
     /// `in_flight` includes the call.
     pub(super) fn started(&mut self, _now: Nanos, in_flight: usize, call: &Call) {
-        self.head = None;
+        (self.head, self.unmet_in_a_row) = (None, 0);
         self.unmet.take_if(|(unmet, _)| in_flight >= *unmet);
         self.peak = self.peak.max(in_flight);
         self.started += 1;
