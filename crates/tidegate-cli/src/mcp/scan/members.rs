@@ -108,14 +108,17 @@ impl Container {
     /// The place of the member with this key, which is `None` if it was too long to keep.
     pub fn member(&mut self, key: Option<&[u8]>, message: &mut Message) -> Place {
         let key = key.and_then(text);
-        let members = self.place.members().iter();
+        let mut members = self.place.members().iter();
         let found = key.as_deref().and_then(|key| {
-            let (name, place) = members.clone().find(|(name, _)| could_be_read_as(key, name))?;
+            let (name, place) = members.find(|(name, _)| could_be_read_as(key, name))?;
             Some((*place, key == *name))
         });
         let Some((place, exact)) = found else {
-            if self.place == Place::Message && key.is_none_or(|key| key == "__proto__") {
-                message.ambiguity = Some("it has a member whose name parsers do not agree on");
+            if key.is_none_or(|key| key == "__proto__") {
+                if self.place == Place::Message {
+                    message.ambiguity = Some("it has a member whose name parsers do not agree on");
+                }
+                message.tool_is_ambiguous |= self.place == Place::Params;
             }
             return Place::Elsewhere;
         };

@@ -3,6 +3,8 @@
 //! Nearly all of a large message is passed over here, so the work is done on 64 bytes at a time,
 //! with one bit for each byte. The speed then hardly depends on what the bytes are.
 
+use wide::u8x16;
+
 const BLOCK: usize = 64;
 
 /// A value that has begun and not yet ended.
@@ -40,10 +42,10 @@ impl Skip {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, block: &[u8; BLOCK], length: usize) -> Option<usize> {
-        let plain = !self.escaped(mask(block, |byte| byte == b'\\'), length);
-        let quotes = mask(block, |byte| byte == b'"') & plain;
+        let plain = !self.escaped(mask(block, 0, b'\\'), length);
+        let quotes = mask(block, 0, b'"') & plain;
         if self.depth == 0 {
             return (quotes != 0).then(|| quotes.trailing_zeros() as usize + 1);
         }
@@ -56,47 +58,41 @@ impl Skip {
         let outside = if self.in_string { parity } else { !parity };
         self.in_string = outside >> (BLOCK - 1) == 0;
         // Brackets and braces differ in that one bit.
-        let opening = mask(block, |byte| byte | 0x20 == b'{') & outside;
-        let mut closing = mask(block, |byte| byte | 0x20 == b'}') & outside;
-
-        while closing != 0 {
-            let at = closing.trailing_zeros();
-            let opened_before = (opening & ((1 << at) - 1)).count_ones();
-            // Modular, since this block's openings are added to the depth only at its end.
-            self.depth = self.depth.wrapping_sub(1);
-            if self.depth.wrapping_add(opened_before.into()) == 0 {
+        let opening = mask(block, 0x20, b'{');
+        let mut left = (opening | mask(block, 0x20, b'}')) & outside;
+        while left != 0 {
+            let at = left.trailing_zeros();
+            self.depth = self.depth + 2 * (opening >> at & 1) - 1;
+            if self.depth == 0 {
                 return Some(at as usize + 1);
             }
-            closing &= closing - 1;
+            left &= left - 1;
         }
-        self.depth = self.depth.wrapping_add(opening.count_ones().into());
         None
     }
 
-    /// The bytes that follow an escaping backslash.
-    #[inline]
+    /// The bytes that follow an odd run of backslashes.
+    #[inline(always)]
     fn escaped(&mut self, backslashes: u64, length: usize) -> u64 {
-        let mut escaped = u128::from(self.escaping);
-        let mut left = backslashes & !u64::from(self.escaping);
-        while left != 0 {
-            let first = left & left.wrapping_neg();
-            escaped |= u128::from(first) << 1;
-            left &= !(first | first << 1);
-        }
+        const EVEN: u128 = u128::MAX / 3;
+        let carried = u128::from(self.escaping);
+        let runs = u128::from(backslashes) & !carried;
+        let starts = runs & !(runs << 1);
+        // Adding a run's first bit carries to the byte after it. The run is odd if that byte and
+        // the first lie at places of different parity.
+        let after_odd = |places: u128| (runs + (starts & places)) & !runs & !places;
+        let escaped = carried | after_odd(EVEN) | after_odd(!EVEN);
         self.escaping = escaped >> length & 1 == 1;
         escaped as u64
     }
 }
 
-/// One bit for each byte that is `wanted`, the first byte's lowest.
+/// One bit for each byte that is `wanted` once the bits of `set` are set, the first byte's lowest.
 #[inline(always)]
-fn mask(block: &[u8; BLOCK], wanted: impl Fn(u8) -> bool) -> u64 {
-    /// Moves the low bit of each of eight bytes into the top byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let flags = block.map(|byte| u8::from(wanted(byte)));
-    let words = flags.as_chunks::<8>().0.iter().enumerate();
-    words.fold(0, |bits, (index, word)| {
-        bits | (u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56) << (8 * index)
+fn mask(block: &[u8; BLOCK], set: u8, wanted: u8) -> u64 {
+    block.as_chunks().0.iter().rev().fold(0, |bits, lanes| {
+        let matches = (u8x16::from_array(*lanes) | u8x16::splat(set)).simd_eq(u8x16::splat(wanted));
+        bits << 16 | u64::from(matches.to_bitmask())
     })
 }
 

@@ -52,7 +52,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     admin::start(args.admin.admin, &gates).await?;
 
     let (input, output, _modes) = streams::open()?;
+    streams::allow_huge_pages(true);
     let (server, to_server, from_server) = Server::start(&args.command)?;
+    streams::allow_huge_pages(false);
     let pump = Pump::new(tools, (input, output), (from_server, to_server))?;
     let ended = pump.run(server, signals).await?;
     if !ended.was_stopped && !ended.status.success() {

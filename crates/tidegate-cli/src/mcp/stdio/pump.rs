@@ -163,6 +163,7 @@ impl Pump {
     fn relay_lines(&mut self) {
         if !self.widened && self.client.lines.held().max(self.server.lines.held()) >= WIDEN_AT {
             self.widened = true;
+            streams::allow_huge_pages(true);
             streams::widen(io::stdin());
             streams::widen(io::stdout());
             self.server.stream.iter().for_each(streams::widen);

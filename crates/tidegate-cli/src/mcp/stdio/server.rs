@@ -44,11 +44,12 @@ impl Ended {
 }
 
 impl Server {
-    /// Starts it with our environment, directory and standard error.
+    /// Starts it with our directory, standard error and environment, less the store's password.
     pub fn start(words: &[OsString]) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
         let (program, args) = words.split_first().context("the server's command is missing")?;
         let mut command = Command::new(program);
-        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(args).env_remove(crate::store::PASSWORD_VARIABLE);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let (mut child, family) = Family::found(&mut command).with_context(|| {
             let is_phrase = args.is_empty() && program.to_string_lossy().contains(' ');
             let hint = if is_phrase { " (each word must be an argument of its own)" } else { "" };

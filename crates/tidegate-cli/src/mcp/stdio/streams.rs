@@ -6,6 +6,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub(super) type Input = Box<dyn AsyncRead + Unpin>;
 pub(super) type Output = Box<dyn AsyncWrite + Unpin>;
 
+/// Our allocator turns huge pages off for the whole process, which keeps it small. The server must
+/// not inherit that, and the buffer of a long line asks for them.
+pub(super) fn allow_huge_pages(_allow: bool) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(!_allow);
+}
+
 /// Clients give us pipes or sockets, which the runtime can poll. That spares each message two trips
 /// through another thread. Files and terminals take that trip.
 #[cfg(unix)]
@@ -73,11 +80,11 @@ mod imp {
             && asked[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }
 
-    /// Lets a pipe hold 1 MiB in place of 64 KiB, where that can be done, which halves the time of a
-    /// long message. A user's pipes share one budget, so it is done only when such a message comes.
+    /// Lets a pipe hold 256 KiB in place of 64 KiB, which spares a long line most of its wake-ups. A
+    /// user's pipes share one budget, so it is done only when such a line comes.
     pub fn widen(_pipe: impl AsFd) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::pipe::fcntl_setpipe_size(_pipe, 1 << 20);
+        let _ = rustix::pipe::fcntl_setpipe_size(_pipe, 256 << 10);
     }
 }
 
