@@ -1,11 +1,12 @@
 //! The end of the server, of the client and of the gate.
 
-use std::{process::Stdio, time::Duration};
+use std::time::Duration;
 
+use rustix::process::{Pid, test_kill_process};
 use serde_json::json;
 
 use super::rig::*;
-use crate::harness::{Signal, Tidegate, command, finish, soon};
+use crate::harness::{Signal, Tidegate, command, soon};
 
 #[tokio::test]
 async fn when_the_server_dies_every_open_request_gets_an_error_and_its_status_is_ours() {
@@ -89,10 +90,10 @@ async fn no_descendant_outlives(launcher: &str, signal: Option<Signal>) {
     let wrapper = format!("{launcher} sh -c '{child}' & wait");
     let mut gate = Tidegate::start(&["mcp", "--limit=1", "--admin=0", "sh", "-c", &wrapper]);
     let pid = gate.logged("child ").await.replace("child ", "");
-    let lives = async || {
-        let mut ps = tokio::process::Command::new("ps");
-        let ran = finish(ps.args(["-o", "stat=", "-p", &pid]).stdin(Stdio::null())).await;
-        ran.code == Some(0) && !ran.stdout.trim().starts_with('Z')
+    let lives = || {
+        let state = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok()
+            && !state.contains(") Z")
     };
     gate.status().await;
     let _input = gate.child.stdin.take().filter(|_| signal.is_some());
@@ -100,13 +101,13 @@ async fn no_descendant_outlives(launcher: &str, signal: Option<Signal>) {
     gate.exit().await;
     if signal == Some(Signal::KILL) {
         let gone = async {
-            while lives().await {
+            while lives() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
         soon("the child to be killed", gone).await;
     }
-    assert!(!lives().await, "{launcher} {signal:?}");
+    assert!(!lives(), "{launcher} {signal:?}");
 }
 
 #[tokio::test]

@@ -2,7 +2,10 @@
 
 mod admission;
 mod cancellation;
+mod docs;
 mod ending;
 mod framing;
+mod http;
 mod rig;
+mod sdks;
 mod tasks;
