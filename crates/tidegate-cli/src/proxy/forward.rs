@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::{
     HeaderValue, Request, Response, StatusCode, Version,
     header::{HOST, LOCATION},
@@ -25,15 +26,19 @@ pub struct Forward {
 }
 
 impl Forward {
-    /// Sends `request`, and waits for the head of its answer for at most `call_timeout`.
+    /// Sends a request that came by this route, and waits for its answer's head for at most
+    /// `call_timeout`.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future, or the body before its end, closes the upstream's connection or stream.
     /// The upstream may work on.
-    pub async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, ForwardError> {
+    pub fn send(
+        self,
+        mut request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<Body>, ForwardError>> + Send + use<> {
         let Self { to, from } = self;
-        let (upstream, wire) = (&to.route.upstream, Wire::of(request.headers()));
+        let wire = Wire::of(request.headers());
         let needs = if headers::is_websocket(request.headers()) {
             Needs::Upgrade
         } else if wire == Wire::Grpc {
@@ -42,15 +47,16 @@ impl Forward {
             Needs::Nothing
         };
         prepare(&to, from, &mut request, needs);
-        let mut result = upstream.send(request, needs, to.call_timeout).await;
-        if let Ok(response) = &mut result
-            && let Err(error) = finish(&to, response, needs)
-        {
-            result = Err(error);
-        }
-        result.map_err(|error| {
-            to.counters.failed(upstream, &error);
-            error.on(wire)
+        to.route.upstream.send(request, needs, to.call_timeout).map(move |mut result| {
+            if let Ok(response) = &mut result
+                && let Err(error) = finish(&to, response, needs)
+            {
+                result = Err(error);
+            }
+            result.map_err(|error| {
+                to.counters.failed(&to.route.upstream, &error);
+                error.on(wire)
+            })
         })
     }
 }

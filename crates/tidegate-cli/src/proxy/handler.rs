@@ -2,14 +2,21 @@
 
 use std::{
     convert::Infallible,
+    future::ready,
     sync::{Arc, RwLock},
     time::Duration,
 };
 
-use futures_util::FutureExt;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts};
-use tidegate::Permit;
-use tidegate_http::{GateBody, Origin, Pauses, Wire};
+use bytes::Bytes;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts,
+};
+use tidegate::{Gate, Permit};
+use tidegate_http::{GateBody, GateFuture, Origin, Wire};
 use tower::{Layer, Service, service_fn};
 
 use super::{
@@ -35,76 +42,94 @@ pub(super) struct Tunnel {
     pub upstream: Switched,
     /// How long nothing may pass either way.
     pub silence: Duration,
-    pub _permits: [Option<Permit>; 2],
+    pub _permits: Option<[Option<Permit>; 2]>,
 }
 
-impl From<Response<bytes::Bytes>> for Answer {
-    fn from(response: Response<bytes::Bytes>) -> Self {
-        Self { response: response.map(GateBody::from), edge: None, tunnel: None }
-    }
-}
+/// An answer from a gate's layer, or from anywhere else.
+type Answering = Either<GateFuture<Body, Infallible>, BoxFuture<'static, Answered>>;
+type Answered = Result<Response<GateBody<Body>>, Infallible>;
 
 /// Answers a call from the IP address `from`. Dropping the future says that the caller has left.
-pub(super) async fn answer(
+///
+/// The request is handed on before this returns, so a waiting call keeps one copy of it.
+pub(super) fn answer(
     router: &RwLock<Router>,
     request: Request<Body>,
-    from: HeaderValue,
-) -> Answer {
+    from: &HeaderValue,
+) -> impl Future<Output = Answer> + use<> {
     let (mut head, body) = request.into_parts();
-    let to = match destination(router, &mut head) {
-        Ok(to) => to,
-        Err((status, detail)) => return Wire::of(&head.headers).error(status, &detail).into(),
+    let (mut edge, mut upgrades) = (None, (false, Duration::ZERO));
+    let answering = match destination(router, &mut head) {
+        Ok(to) => {
+            upgrades = (to.route.hold_upgrades, to.call_timeout);
+            pass(to, Request::from_parts(head, body), from.clone(), &mut edge)
+        }
+        Err((status, detail)) => at_once(Wire::of(&head.headers).error(status, &detail)),
     };
-    if let Some(mcp) = &to.route.mcp {
-        let route = &to.route;
+    answering.map(move |Ok(mut response)| {
+        if let Origin::Rejected(_) = response.body().origin() {
+            mark_refused(response.headers_mut());
+        }
+        let tunnel = response.extensions_mut().remove::<Switched>().map(|upstream| {
+            let (holds, silence) = upgrades;
+            let _permits = holds.then(|| [response.body_mut().take_permit(), edge.take()]);
+            Box::new(Tunnel { upstream, silence, _permits })
+        });
+        Answer { response, edge, tunnel }
+    })
+}
+
+/// Passes a call through the edge cap, whose permit goes in `edge`, and through its route's gate.
+fn pass(
+    to: Arc<Destination>,
+    request: Request<Body>,
+    from: HeaderValue,
+    edge: &mut Option<Permit>,
+) -> Answering {
+    if let Some(mcp) = to.route.mcp.clone() {
         let terms = RouteTerms {
-            caller: Caller::of(route, &head.headers),
-            weight: route.weight,
-            pauses: Pauses::new().max_pause(route.max_pause).on_503(route.pause_on_503),
+            caller: Caller::of(&to.route, request.headers()),
+            weight: to.route.weight,
+            pauses: to.pauses,
             edge: to.edge.clone(),
         };
-        let forward = Forward { to: to.clone(), from };
-        let response = Box::pin(mcp.serve(Request::from_parts(head, body), terms, forward)).await;
-        return Answer { response: response.map(GateBody::ungated), edge: None, tunnel: None };
+        return ungated(async move { Ok(mcp.serve(request, terms, Forward { to, from }).await) });
     }
-    let mut edge = match to.edge.as_ref().map(tidegate::Gate::try_acquire).transpose() {
-        Ok(permit) => permit,
-        Err(rejected) => return refused(Wire::of(&head.headers).rejection(&rejected).into()),
-    };
-    let request = Request::from_parts(head, body);
+    match to.edge.as_ref().map(Gate::try_acquire).transpose() {
+        Ok(permit) => *edge = permit,
+        Err(rejected) => {
+            let mut response = Wire::of(request.headers()).rejection(&rejected);
+            mark_refused(response.headers_mut());
+            return at_once(response);
+        }
+    }
     let forward = Forward { to: to.clone(), from };
     let mut send = service_fn(move |request| {
-        let sent = forward.clone().send(request);
-        sent.map(|sent| Ok::<_, Infallible>(sent.unwrap_or_else(|error| error.response())))
+        forward.clone().send(request).map(|sent| Ok(sent.unwrap_or_else(|error| error.response())))
     });
-    let Ok(mut response) = match &to.layer {
-        Some(layer) => {
-            let call = layer.layer(send).call(request);
-            call.await
-        }
-        // Boxed as the layer boxes it, so that a waiting call has no room set aside for it.
-        None => Box::pin(send.call(request)).await.map(|sent| sent.map(GateBody::ungated)),
-    };
-    let tunnel = response.extensions_mut().remove::<Switched>().map(|upstream| {
-        let keeps = to.route.hold_upgrades;
-        let _permits =
-            if keeps { [response.body_mut().take_permit(), edge.take()] } else { [None, None] };
-        Box::new(Tunnel { upstream, silence: to.call_timeout, _permits })
-    });
-    let answer = Answer { response, edge, tunnel };
-    match answer.response.body().origin() {
-        Origin::Rejected(_) => refused(answer),
-        _ => answer,
+    match &to.layer {
+        Some(layer) => Either::Left(layer.layer(send).call(request)),
+        None => ungated(send.call(request)),
     }
 }
 
-fn refused(mut answer: Answer) -> Answer {
-    let status = const { HeaderValue::from_static("tidegate; error=connection_limit_reached") };
-    answer.response.headers_mut().insert(&PROXY_STATUS, status);
-    answer
+fn ungated(
+    response: impl Future<Output = Result<Response<Body>, Infallible>> + Send + 'static,
+) -> Answering {
+    Either::Right(response.map(|Ok(response)| Ok(response.map(GateBody::ungated))).boxed())
 }
 
-/// Checks a call and finds its route. From here on, `Host` is where the caller's host is.
+fn at_once(response: Response<Bytes>) -> Answering {
+    ungated(ready(Ok(response.map(Body::from))))
+}
+
+fn mark_refused(headers: &mut HeaderMap) {
+    let status = const { HeaderValue::from_static("tidegate; error=connection_limit_reached") };
+    headers.insert(&PROXY_STATUS, status);
+}
+
+/// Checks a call and finds its route. It leaves the caller's host in `Host`, and in the URI the
+/// path and query to ask the upstream for.
 fn destination(
     router: &RwLock<Router>,
     head: &mut Parts,
@@ -137,5 +162,7 @@ fn destination(
     if let Err(name) = terms::priority(&to.route, &head.headers) {
         return Err(bad(&format!("{name} must be a whole number")));
     }
+    (to.route.upstream.url().rebase(&mut head.uri))
+        .map_err(|_| (StatusCode::URI_TOO_LONG, "the path is too long for the upstream".into()))?;
     Ok(to)
 }

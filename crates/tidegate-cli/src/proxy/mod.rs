@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Each worker thread has a runtime of its own. An HTTP/1.1 call is served from socket to socket by
-//! its connection's task: it spawns nothing, and arms no timer that was not already running.
+//! its connection's task: it needs no task of its own, and no timer that was not already running.
 
 mod body;
 mod counters;
@@ -18,10 +18,12 @@ mod handler;
 mod headers;
 mod matcher;
 mod path;
+mod relay;
 mod route;
 mod router;
 mod server;
 mod silence;
+mod tcp;
 mod terms;
 mod upstream;
 

@@ -15,6 +15,7 @@ pub(super) struct Router(Vec<Arc<Destination>>);
 pub(super) struct Destination {
     pub route: Arc<Route>,
     pub layer: Option<GateLayer>,
+    pub pauses: Pauses,
     pub edge: Option<Gate>,
     pub call_timeout: Duration,
     pub trust_forwarded: bool,
@@ -28,8 +29,10 @@ impl Router {
         let prepare = |route: Arc<Route>| {
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
+            let pauses = Pauses::new().max_pause(route.max_pause).on_503(route.pause_on_503);
             Arc::new(Destination {
-                layer: gate.map(|gate| layer(gate.clone(), route.clone())),
+                layer: gate.map(|gate| layer(gate.clone(), route.clone()).pauses(pauses)),
+                pauses,
                 edge: gate.and(edge.clone()),
                 call_timeout: call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
                 trust_forwarded,
@@ -46,13 +49,9 @@ impl Router {
 }
 
 fn layer(gate: Gate, route: Arc<Route>) -> GateLayer {
-    let mut layer = GateLayer::new(gate);
-    if !route.max_pause.is_zero() {
-        layer = layer.pauses(Pauses::new().max_pause(route.max_pause).on_503(route.pause_on_503));
-    }
     // Not the call's own path, which may hold a secret.
     let path = route.matcher.path.to_string();
-    layer.classify(move |head, call| {
+    GateLayer::new(gate).classify(move |head, call| {
         let label = [head.method.as_str(), " ", &path].concat();
         Some(Caller::of(&route, &head.headers).describe(call.weight(route.weight)).label(label))
     })

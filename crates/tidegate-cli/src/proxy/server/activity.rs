@@ -30,7 +30,7 @@ impl Since {
 
     /// Begins the wait, unless it has begun.
     pub fn begin(&self) {
-        if self.0.load(Relaxed) == 0 {
+        if !self.is_waiting() {
             self.restart();
         }
     }
@@ -41,6 +41,10 @@ impl Since {
 
     pub fn end(&self) {
         self.0.store(0, Relaxed);
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.0.load(Relaxed) != 0
     }
 
     pub fn waited(&self) -> Option<Duration> {
@@ -64,6 +68,8 @@ pub(super) struct Activity {
     pub awaits_body: AtomicBool,
     /// Whether some of a request's body is still on its way, with nobody sure to read it.
     pub has_unread_body: AtomicBool,
+    /// Whether hyper's read buffer has grown.
+    pub has_large_buffer: AtomicBool,
 }
 
 impl Activity {
@@ -71,6 +77,11 @@ impl Activity {
         self.calls.fetch_add(1, Relaxed);
         self.idle.end();
         self.head.end();
+    }
+
+    /// Whether every call has been read, answered and written, and no other has begun.
+    pub fn is_between_calls(&self) -> bool {
+        self.idle.is_waiting() && !self.reader.is_waiting() && !self.has_unread_body.load(Relaxed)
     }
 
     pub fn close_call(&self) {

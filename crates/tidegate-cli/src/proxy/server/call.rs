@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, header::CONNECTION};
 use hyper::body::{Incoming, SizeHint};
 use tidegate::Permit;
@@ -47,16 +48,21 @@ impl Call {
     }
 
     /// `stream` is the call's own activity, if it does not have the connection to itself.
-    pub async fn answer(
+    pub fn answer(
         self,
         request: Request<Incoming>,
         stream: Option<Arc<Activity>>,
-    ) -> Result<Response<Reply>, Infallible> {
-        let peer = &self.0;
+    ) -> impl Future<Output = Result<Response<Reply>, Infallible>> {
+        let Peer { shared, activity, address, .. } = &*self.0;
+        let activity = stream.as_ref().unwrap_or(activity);
+        let request = Upload::wrap(request, activity, shared.options.stall_timeout);
+        let answer = handler::answer(&shared.router, request, address);
+        answer.map(|answer| Ok(self.reply(answer, stream)))
+    }
+
+    fn reply(self, answer: Answer, stream: Option<Arc<Activity>>) -> Response<Reply> {
+        let (Answer { mut response, edge, tunnel }, peer) = (answer, &self.0);
         let activity = stream.as_ref().unwrap_or(&peer.activity);
-        let request = Upload::wrap(request, activity, peer.shared.options.stall_timeout);
-        let Answer { mut response, edge, tunnel } =
-            handler::answer(&peer.shared.router, request, peer.address.clone()).await;
         activity.awaits_body.store(false, Relaxed);
         if tunnel.is_some() {
             *peer.tunnel.lock().expect("nothing panics under this lock") = tunnel;
@@ -64,7 +70,7 @@ impl Call {
             // hyper would close the connection too, but only after promising to keep it.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(response.map(|body| Reply { body, stream, _edge: edge, _call: self }))
+        response.map(|body| Reply { body, stream, _edge: edge, _call: self })
     }
 }
 

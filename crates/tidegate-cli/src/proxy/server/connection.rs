@@ -27,10 +27,10 @@ use super::{
     activity::Watchdog,
     call::{Call, Peer},
     http2,
-    socket::{self, Carries, Socket},
+    socket::{Carries, Socket},
     upload::UNWANTED,
 };
-use crate::proxy::handler::Tunnel;
+use crate::proxy::{handler::Tunnel, relay::Relay, tcp::Tcp};
 
 /// When connections are short, one that has been idle this long is closed.
 pub(super) const SPARE_AFTER: Duration = Duration::from_secs(1);
@@ -41,6 +41,7 @@ const BUFFER: usize = 256 * 1024;
 enum Next {
     Close,
     Linger,
+    Http1(Bytes),
     Http2(Bytes),
     Tunnel(Bytes, Box<Tunnel>),
 }
@@ -51,16 +52,18 @@ pub(super) async fn serve(
     _place: OwnedSemaphorePermit,
     shared: Arc<Shared>,
 ) {
-    // It fails only on a connection that has already gone.
-    let _ = stream.set_nodelay(true);
-    let peer = Peer::new(from, shared);
+    let (tcp, peer) = (Tcp::new(stream), Peer::new(from, shared));
     let socket =
-        |carries, unread| Socket { stream: &stream, activity: &peer.activity, carries, unread };
+        |carries, unread| Socket { tcp: tcp.clone(), activity: &peer.activity, carries, unread };
     peer.activity.head.begin();
+    let mut next = Next::Http1(Bytes::new());
+    while let Next::Http1(read) = next {
+        next = serve_http1(&tcp, socket(Carries::Http1, read), &peer).await;
+    }
     // The rare paths are boxed, so that a waiting call has no room set aside for them.
-    match serve_http1(socket(Carries::Http1, Bytes::new()), &peer).await {
-        Next::Close => {}
-        Next::Linger => Box::pin(linger(socket(Carries::Http1, Bytes::new()))).await,
+    match next {
+        Next::Close | Next::Http1(_) => {}
+        Next::Linger => Box::pin(linger(tcp.clone())).await,
         Next::Http2(read) => Box::pin(http2::serve(socket(Carries::Http2, read), &peer)).await,
         Next::Tunnel(read, tunnel) => {
             Box::pin(relay(socket(Carries::Tunnel, read), tunnel, &peer)).await;
@@ -68,12 +71,21 @@ pub(super) async fn serve(
     }
 }
 
-async fn serve_http1(socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
-    let options = &peer.shared.options;
-    let mut left = pin!(socket::closed(socket.stream));
+/// Why we stopped driving hyper.
+enum Stop {
+    Ended(hyper::Result<()>),
+    CallerGone,
+    /// Its buffer does not shrink while it waits, so it is replaced after a large upload.
+    Outgrown,
+}
+
+async fn serve_http1(tcp: &Tcp, socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
+    let (options, activity) = (&peer.shared.options, &peer.activity);
+    let mut left = pin!(tcp.closed());
     let mut asked = pin!(peer.shared.make_room.notified());
     let watchdog = Watchdog::new(options);
     let mut timer = pin!(watchdog.timer());
+    let (watches, mut is_closing) = (Relay::new(), false);
     let service = service_fn(|request| Call::open(peer).answer(request, None));
     let mut connection = http1::Builder::new()
         // `left` sees a close whether or not hyper is reading, so hyper need not look.
@@ -81,29 +93,41 @@ async fn serve_http1(socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
         .max_header_size(options.max_header_bytes)
         .max_buf_size(options.max_header_bytes.max(BUFFER))
         .serve_connection(TokioIo::new(socket), service);
-    let mut is_closing = false;
-    let ended = poll_fn(|cx| {
+    let stop = poll_fn(|task| {
         // First, so that a caller who left as its turn came does not reach the upstream.
-        if left.as_mut().poll(cx).is_ready()
-            || watchdog.poll(&peer.activity, timer.as_mut(), cx).is_ready()
-        {
-            return Poll::Ready(None);
+        while let Some(cx) = &mut watches.take() {
+            watches.pass_to(task);
+            if left.as_mut().poll(cx).is_ready()
+                || watchdog.poll(activity, timer.as_mut(), cx).is_ready()
+            {
+                return Poll::Ready(Stop::CallerGone);
+            }
+            if !is_closing && should_close(peer, asked.as_mut(), cx) {
+                is_closing = true;
+                Pin::new(&mut connection).graceful_shutdown();
+            }
         }
-        if !is_closing && should_close(peer, asked.as_mut(), cx) {
-            is_closing = true;
-            Pin::new(&mut connection).graceful_shutdown();
+        match Pin::new(&mut connection).poll(task) {
+            Poll::Ready(ended) => Poll::Ready(Stop::Ended(ended)),
+            Poll::Pending
+                if activity.has_large_buffer.load(Relaxed) && activity.is_between_calls() =>
+            {
+                activity.has_large_buffer.store(false, Relaxed);
+                Poll::Ready(Stop::Outgrown)
+            }
+            Poll::Pending => Poll::Pending,
         }
-        Pin::new(&mut connection).poll(cx).map(Some)
     })
     .await;
-    let Some(ended) = ended else { return Next::Close };
-    let read = connection.into_parts().read_buf;
+    let parts = connection.into_parts();
+    let read = [parts.read_buf, parts.io.into_inner().unread].concat().into();
     let tunnel = peer.tunnel.lock().expect("nothing panics under this lock").take();
-    match (ended, tunnel) {
-        (Ok(()), Some(tunnel)) => Next::Tunnel(read, tunnel),
-        (Err(error), _) if error.is_parse_version_h2() => Next::Http2(read),
-        (Err(error), _) if error.is_parse() => Next::Linger,
-        (Ok(()), _) if peer.activity.has_unread_body.load(Relaxed) => Next::Linger,
+    match (stop, tunnel) {
+        (Stop::Outgrown, None) => Next::Http1(read),
+        (Stop::Ended(Ok(())), Some(tunnel)) => Next::Tunnel(read, tunnel),
+        (Stop::Ended(Ok(())), _) if activity.has_unread_body.load(Relaxed) => Next::Linger,
+        (Stop::Ended(Err(error)), _) if error.is_parse_version_h2() => Next::Http2(read),
+        (Stop::Ended(Err(error)), _) if error.is_parse() => Next::Linger,
         _ => Next::Close,
     }
 }
@@ -124,10 +148,13 @@ pub(super) fn should_close<'a>(
 
 /// Closing a socket with unread bytes resets it, and the caller would lose the answer that it has
 /// not read yet.
-async fn linger(socket: Socket<'_>) {
+async fn linger(mut tcp: Tcp) {
     let (time, bytes) = UNWANTED;
-    let _ = socket.end_writing();
-    let _ = timeout(time, tokio::io::copy(&mut socket.take(bytes), &mut tokio::io::sink())).await;
+    let discarded = async {
+        tcp.shutdown().await?;
+        tokio::io::copy(&mut tcp.take(bytes), &mut tokio::io::sink()).await
+    };
+    let _ = timeout(time, discarded).await;
 }
 
 async fn relay(mut socket: Socket<'_>, tunnel: Box<Tunnel>, peer: &Peer) {

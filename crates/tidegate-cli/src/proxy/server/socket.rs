@@ -1,21 +1,21 @@
-//! A caller's socket, shared between hyper and the watch for the caller's leaving.
+//! A caller's socket, which notes what it is waiting for.
 
 use std::{
     io::{self, IoSlice},
-    net::Shutdown,
     pin::Pin,
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
-use socket2::SockRef;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
+use crate::proxy::tcp::Tcp;
+
+/// hyper doubles its buffer whenever a read fills it. After a read this large, it is larger than a
+/// waiting call should keep.
+const LARGE_READ: usize = 16 * 1024;
 
 /// What the bytes on a socket are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,72 +25,21 @@ pub(super) enum Carries {
     Tunnel,
 }
 
-/// Reads and writes a stream, noting in an [`Activity`] what it waits for.
 pub(super) struct Socket<'a> {
-    pub stream: &'a TcpStream,
+    pub tcp: Tcp,
     pub activity: &'a Activity,
     pub carries: Carries,
-    /// Read under the previous protocol, and meant for this one.
+    /// Read by the socket's previous user, and meant for this one.
     pub unread: Bytes,
 }
 
-/// Ready at a FIN or a reset, even behind bytes that have not been read.
-pub(super) async fn closed(stream: &TcpStream) {
-    // The socket is not registered for urgent data, so all that meets this interest is a close.
-    #[cfg(target_os = "linux")]
-    let _ = stream.ready(Interest::PRIORITY).await;
-    #[cfg(not(target_os = "linux"))]
-    while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
-}
-
 impl Socket<'_> {
-    pub fn end_writing(&self) -> io::Result<()> {
-        SockRef::from(self.stream).shutdown(Shutdown::Write)
-    }
-
-    fn poll_receive(&self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<usize>> {
-        loop {
-            ready!(self.stream.poll_read_ready(cx))?;
-            let mut read = 0;
-            let tried = self.stream.try_io(Interest::READABLE, || {
-                read = self.stream.try_read_buf(buf)?;
-                // A short read emptied the socket. Telling tokio so spares a system call.
-                let emptied = cfg!(unix) && read > 0 && buf.remaining() > 0;
-                if emptied { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-            });
-            match tried {
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
-                    return Poll::Ready(Err(error));
-                }
-                Err(_) if read == 0 => {}
-                _ => return Poll::Ready(Ok(read)),
-            }
+    fn note<T>(&self, written: Poll<T>) -> Poll<T> {
+        match written {
+            Poll::Ready(_) => self.activity.reader.end(),
+            Poll::Pending => self.activity.reader.begin(),
         }
-    }
-
-    fn poll_send(
-        &self,
-        cx: &mut Context<'_>,
-        send: impl Fn() -> io::Result<usize>,
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            if self.stream.poll_write_ready(cx)?.is_pending() {
-                self.activity.reader.begin();
-                return Poll::Pending;
-            }
-            match self.stream.try_io(Interest::WRITABLE, &send) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                sent => {
-                    self.activity.reader.end();
-                    if self.carries == Carries::Tunnel {
-                        self.activity.idle.restart();
-                    }
-                    return Poll::Ready(sent);
-                }
-            }
-        }
+        written
     }
 }
 
@@ -100,18 +49,24 @@ impl AsyncRead for Socket<'_> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let length = self.unread.len().min(buf.remaining());
+        let room = buf.remaining();
+        if self.unread.is_empty() {
+            ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
+        } else {
+            let length = self.unread.len().min(room);
             buf.put_slice(&self.unread.split_to(length));
-        } else if ready!(self.poll_receive(cx, buf))? > 0 {
-            match self.carries {
-                Carries::Http1 if self.activity.calls.load(Relaxed) == 0 => {
-                    self.activity.idle.end();
-                    self.activity.head.begin();
-                }
-                Carries::Tunnel => self.activity.idle.restart(),
-                Carries::Http1 | Carries::Http2 => {}
+        }
+        let activity = self.activity;
+        if room - buf.remaining() >= LARGE_READ {
+            activity.has_large_buffer.store(true, Relaxed);
+        }
+        match self.carries {
+            Carries::Http1 if activity.calls.load(Relaxed) == 0 => {
+                activity.idle.end();
+                activity.head.begin();
             }
+            Carries::Tunnel => activity.idle.restart(),
+            Carries::Http1 | Carries::Http2 => {}
         }
         Poll::Ready(Ok(()))
     }
@@ -123,27 +78,41 @@ impl AsyncWrite for Socket<'_> {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, || self.stream.try_write(buf))
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
+        pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, || self.stream.try_write_vectored(bufs))
+        let written = Pin::new(&mut self.tcp).poll_write_vectored(cx, pieces);
+        if self.carries == Carries::Tunnel && written.is_ready() {
+            self.activity.idle.restart();
+        }
+        self.note(written)
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.tcp).poll_flush(cx);
+        // A tunnel flushes while its write is blocked, and that is no progress.
+        if self.carries == Carries::Tunnel && flushed.is_ready() {
+            flushed
+        } else {
+            self.note(flushed)
+        }
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // The end of HTTP/1.1 may be the start of another protocol.
-        Poll::Ready(if self.carries == Carries::Http1 { Ok(()) } else { self.end_writing() })
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let ended = match self.carries {
+            // The end of HTTP/1.1 may be the start of another protocol.
+            Carries::Http1 => self.tcp.poll_release(cx),
+            Carries::Http2 | Carries::Tunnel => Pin::new(&mut self.tcp).poll_shutdown(cx),
+        };
+        self.note(ended)
     }
 }

@@ -118,8 +118,14 @@ impl Drop for Upload {
         {
             let (time, bytes) = UNWANTED;
             let mut rest = Limited::new(rest, bytes as usize);
-            runtime
-                .spawn(timeout(time, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+            // The connection is not between calls until this is over.
+            let activity = self.activity.clone();
+            activity.open_call();
+            runtime.spawn(async move {
+                let _ =
+                    timeout(time, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
+                activity.close_call();
+            });
         }
     }
 }

@@ -6,21 +6,17 @@
 
 use std::{
     future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc, Mutex,
-        atomic::{
-            AtomicBool,
-            Ordering::{AcqRel, Acquire, Relaxed},
-        },
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, Wake, Waker},
+    task::{Context, Poll, Waker},
     thread::ThreadId,
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
 use http::{HeaderValue, Request, Response, StatusCode, header::TRANSFER_ENCODING};
 use hyper::{
     body::{Body as _, Incoming, SizeHint},
@@ -36,7 +32,7 @@ use super::{
     transport::{ReadToEnd, Transport},
 };
 use crate::proxy::{
-    Body, BoxError, ForwardError, body::Polled, failure::Failure, silence::Silence,
+    Body, BoxError, ForwardError, body::Polled, failure::Failure, relay::Relay, silence::Silence,
 };
 
 pub(super) struct Link {
@@ -49,29 +45,9 @@ pub(super) struct Link {
     connection: Option<http1::Connection<TokioIo<ReadToEnd>, Sending>>,
     /// What is left then: the transport, and the bytes that were read ahead.
     remains: Option<(Transport, Bytes)>,
-    relay: Arc<Relay>,
-    waker: Waker,
-}
-
-/// Passes a connection's wake-ups to the task that is using it.
-#[derive(Default)]
-struct Relay {
-    is_woken: AtomicBool,
-    /// Set only while that task waits, so the wake-ups that it causes itself go no further.
-    task: AtomicWaker,
-    is_uploading: AtomicBool,
-}
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if !self.is_woken.swap(true, AcqRel) {
-            self.task.wake();
-        }
-    }
+    /// It passes wake-ups on only while a task waits, so those that the task causes go no further.
+    relay: Relay,
+    is_uploading: Arc<AtomicBool>,
 }
 
 /// A response extension: the upstream's connection after its 101.
@@ -88,7 +64,6 @@ impl Switched {
 impl Link {
     pub async fn new(transport: Transport) -> Result<Box<Self>, ForwardError> {
         let (sender, connection) = http1::handshake(TokioIo::new(ReadToEnd(transport))).await?;
-        let relay = Arc::new(Relay { is_woken: true.into(), ..Relay::default() });
         Ok(Box::new(Self {
             home: THREAD.with(|id| *id),
             idle_for: Duration::ZERO,
@@ -96,8 +71,8 @@ impl Link {
             sender,
             connection: Some(connection),
             remains: None,
-            waker: relay.clone().into(),
-            relay,
+            relay: Relay::new(),
+            is_uploading: Arc::default(),
         }))
     }
 
@@ -109,8 +84,7 @@ impl Link {
 
     /// Does all that the connection can do now. tokio's budget keeps that from being endless.
     fn drive(&mut self) {
-        while self.relay.is_woken.load(Acquire) && self.relay.is_woken.swap(false, AcqRel) {
-            let mut cx = Context::from_waker(&self.waker);
+        while let Some(mut cx) = self.relay.take() {
             // An error has been handed to the response or its body by now.
             let ended = self.connection.take_if(|it| it.poll_without_shutdown(&mut cx).is_ready());
             if let Some(parts) = ended.map(http1::Connection::into_parts) {
@@ -130,43 +104,47 @@ impl Link {
             if let Poll::Ready(found) = poll(&mut Context::from_waker(Waker::noop())) {
                 return Poll::Ready(found);
             }
-            self.relay.task.register(cx.waker());
-            if !self.relay.is_woken.load(Acquire) {
+            self.relay.pass_to(cx);
+            if !self.relay.is_woken() {
                 return Poll::Pending;
             }
         }
     }
 
-    pub async fn send(
+    pub fn send(
         mut self: Box<Self>,
         mut request: Request<Body>,
-        pool: &Arc<Pool>,
+        pool: Arc<Pool>,
         patience: Duration,
-    ) -> Result<Response<Body>, Box<Unanswered>> {
+    ) -> impl Future<Output = Result<Response<Body>, Box<Unanswered>>> {
         let has_body = !request.body().is_end_stream();
         if has_body && request.body().size_hint().exact().is_none() {
             // Left to itself, hyper would drop such a body from a GET.
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        self.relay.is_uploading.store(has_body, Relaxed);
-        let relay = has_body.then(|| self.relay.clone());
-        let sent = self.sender.try_send_request(request.map(|body| Sending { body, relay }));
+        self.is_uploading.store(has_body, Relaxed);
+        let is_uploading = has_body.then(|| self.is_uploading.clone());
+        let sent = self.sender.try_send_request(request.map(|body| Sending { body, is_uploading }));
         // Its channel must not wait on tokio's budget, since it is polled with no waker.
-        let mut sent = pin!(tokio::task::coop::unconstrained(sent));
+        let mut sent = Box::pin(tokio::task::coop::unconstrained(sent));
         self.silence.end();
-        let answered = poll_fn(|cx| match self.poll_for(cx, |cx| sent.as_mut().poll(cx)) {
-            Poll::Ready(answered) => Poll::Ready(Ok(answered)),
-            Poll::Pending => self.silence.poll(patience, cx).map(|()| Err(Failure::Silent)),
-        });
-        match answered.await? {
-            Ok(response) => Ok(self.respond(response, pool, patience)),
-            Err(mut failed) => {
-                let unsent = failed.take_message().map(|unsent| unsent.map(Sending::into_body));
-                let error = ForwardError::from(failed.into_error());
-                if error.failure() == Failure::Upload {
-                    Box::pin(self.see_out(patience)).await?;
+        async move {
+            let answered = poll_fn(|cx| match self.poll_for(cx, |cx| sent.as_mut().poll(cx)) {
+                Poll::Ready(answered) => Poll::Ready(Ok(answered)),
+                Poll::Pending => self.silence.poll(patience, cx).map(|()| Err(Failure::Silent)),
+            });
+            match answered.await? {
+                Ok(response) => Ok(self.respond(response, pool, patience)),
+                Err(mut failed) => {
+                    let unsent = failed
+                        .take_message()
+                        .map(|unsent| Box::new(unsent.map(Sending::into_body)));
+                    let error = ForwardError::from(failed.into_error());
+                    if error.failure() == Failure::Upload {
+                        Box::pin(self.see_out(patience)).await?;
+                    }
+                    Err(Box::new(Unanswered { error, unsent }))
                 }
-                Err(Box::new(Unanswered { error, unsent }))
             }
         }
     }
@@ -185,7 +163,7 @@ impl Link {
     fn respond(
         mut self: Box<Self>,
         mut response: Response<Incoming>,
-        pool: &Arc<Pool>,
+        pool: Arc<Pool>,
         patience: Duration,
     ) -> Response<Body> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -195,12 +173,12 @@ impl Link {
             return response.map(|_| Body::empty());
         }
         self.silence.end();
-        let source = if self.relay.is_uploading.load(Relaxed) {
+        let source = if self.is_uploading.load(Relaxed) {
             // The upload must go on even while nobody reads the answer.
             let driven = poll_fn(move |cx| self.poll_for(cx, |_| Poll::<()>::Pending));
             Source::task(tokio::spawn(driven).abort_handle())
         } else {
-            Source::Link(self, pool.clone())
+            Source::Link(self, pool)
         };
         response.map(|incoming| Download::body(incoming, source, patience))
     }
@@ -209,7 +187,7 @@ impl Link {
 /// A request's body, which says when hyper has finished with it.
 struct Sending {
     body: Body,
-    relay: Option<Arc<Relay>>,
+    is_uploading: Option<Arc<AtomicBool>>,
 }
 
 impl Sending {
@@ -220,8 +198,8 @@ impl Sending {
 
 impl Drop for Sending {
     fn drop(&mut self) {
-        if let Some(relay) = &self.relay {
-            relay.is_uploading.store(false, Relaxed);
+        if let Some(is_uploading) = &self.is_uploading {
+            is_uploading.store(false, Relaxed);
         }
     }
 }

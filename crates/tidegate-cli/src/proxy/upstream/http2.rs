@@ -97,7 +97,7 @@ impl Lease {
     pub async fn send(
         mut self,
         mut request: Request<Body>,
-        pool: &Pool,
+        pool: Arc<Pool>,
         patience: Duration,
     ) -> Result<Response<Body>, Box<Unanswered>> {
         let host = request.headers_mut().remove(HOST);
@@ -114,7 +114,7 @@ impl Lease {
                     let unsent = failed.take_message().map(|mut unsent| {
                         unsent.headers_mut().extend(host.map(|host| (HOST, host)));
                         *unsent.uri_mut() = path.into();
-                        unsent
+                        Box::new(unsent)
                     });
                     Box::new(Unanswered { error: failed.into_error().into(), unsent })
                 }

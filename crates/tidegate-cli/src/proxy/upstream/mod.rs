@@ -18,6 +18,7 @@ use std::{
 };
 
 pub(super) use download::Download;
+use futures_util::future::Either;
 use http::{Request, Response};
 pub(super) use http1::Switched;
 use hyper::body::Body as _;
@@ -107,7 +108,7 @@ pub struct Upstream(Arc<Pool>);
 struct Unanswered {
     error: ForwardError,
     /// The request, if none of it was written.
-    unsent: Option<Request<Body>>,
+    unsent: Option<Box<Request<Body>>>,
 }
 
 impl Upstream {
@@ -126,46 +127,58 @@ impl Upstream {
     ///
     /// A kept connection may turn out to have been closed. The call then goes once more, on a new
     /// one, if none of it was written or if it is a safe request with no body.
-    pub(super) async fn send(
+    pub(super) fn send(
         &self,
-        mut request: Request<Body>,
+        request: Request<Body>,
         needs: Needs,
         patience: Duration,
-    ) -> Result<Response<Body>, ForwardError> {
-        let pool = &self.0;
-        pool.url.rebase(request.uri_mut())?;
-        let mut kept = pool.take(needs);
-        loop {
-            let is_kept = kept.is_some();
-            let connection = match kept.take() {
-                Some(connection) => connection,
-                None => Box::pin(pool.connect(needs)).await?,
-            };
-            let may_repeat =
-                is_kept && request.method().is_safe() && request.body().is_end_stream();
-            let copy = may_repeat.then(|| (copy_head(&request), Instant::now()));
-            let sent = match connection {
-                Connection::Http1(link) => link.send(request, pool, patience).await,
-                Connection::Http2(lease) => Box::pin(lease.send(request, pool, patience)).await,
-            };
-            request = match (sent, copy) {
-                (Ok(response), _) => return Ok(response),
-                (Err(failed), copy) => match (*failed, copy) {
-                    (Unanswered { unsent: Some(unsent), .. }, _) if is_kept => unsent,
-                    (Unanswered { error, .. }, Some((copy, sent_at)))
-                        if error.failure() == Failure::Closed && sent_at.elapsed() < CROSSING =>
-                    {
-                        copy
+    ) -> impl Future<Output = Result<Response<Body>, ForwardError>> + use<> {
+        // The request is handed over here, so that the future need not carry it.
+        let pool = self.0.clone();
+        let (mut copy, mut sent_at) = (None, None);
+        let sent = match pool.take(needs) {
+            Some(kept) => {
+                if request.method().is_safe() && request.body().is_end_stream() {
+                    (copy, sent_at) = (Some(copy_head(&request)), Some(Instant::now()));
+                }
+                Ok(kept.send(request, pool.clone(), patience))
+            }
+            None => Err(Box::new(request)),
+        };
+        async move {
+            let request = match sent {
+                Err(request) => request,
+                Ok(sent) => match sent.await {
+                    Ok(response) => return Ok(response),
+                    Err(failed) => {
+                        let crossed = sent_at.is_some_and(|at| at.elapsed() < CROSSING)
+                            && failed.error.failure() == Failure::Closed;
+                        failed.unsent.or(copy.filter(|_| crossed)).ok_or(failed.error)?
                     }
-                    (Unanswered { error, .. }, _) => return Err(error),
                 },
             };
+            let connection = Box::pin(pool.connect(needs)).await?;
+            connection.send(*request, pool, patience).await.map_err(|failed| failed.error)
         }
     }
 }
 
-fn copy_head(request: &Request<Body>) -> Request<Body> {
-    let mut copy = Request::new(Body::empty());
+impl Connection {
+    fn send(
+        self,
+        request: Request<Body>,
+        pool: Arc<Pool>,
+        patience: Duration,
+    ) -> impl Future<Output = Result<Response<Body>, Box<Unanswered>>> {
+        match self {
+            Self::Http1(link) => Either::Left(link.send(request, pool, patience)),
+            Self::Http2(lease) => Either::Right(Box::pin(lease.send(request, pool, patience))),
+        }
+    }
+}
+
+fn copy_head(request: &Request<Body>) -> Box<Request<Body>> {
+    let mut copy = Box::new(Request::new(Body::empty()));
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
     *copy.headers_mut() = request.headers().clone();

@@ -19,6 +19,7 @@ use super::{HttpVersion, UpstreamError, UpstreamOptions, UpstreamUrl, tls};
 use crate::proxy::{
     ForwardError,
     failure::{Failure, causes},
+    tcp::Tcp,
 };
 
 /// Finds a peer that vanished in mid-call, and keeps a NAT from forgetting a slow one.
@@ -34,7 +35,6 @@ impl Connector {
     pub fn new(url: &UpstreamUrl, options: &UpstreamOptions) -> Result<Self, UpstreamError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
-        tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         let tls = if url.is_https() {
@@ -56,7 +56,7 @@ impl Connector {
                 .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
             if is_refused { Failure::Refused } else { Failure::Unreachable }.because(error)
         })?;
-        let (stream, is_http2) = (stream.into_inner(), version == HttpVersion::Http2);
+        let (stream, is_http2) = (Tcp::new(stream.into_inner()), version == HttpVersion::Http2);
         let Some((tls, name)) = &self.tls else {
             return Ok((Box::new(stream), is_http2));
         };

@@ -4,10 +4,8 @@ use std::{fmt, str::FromStr};
 
 use http::{
     HeaderValue, Uri,
-    uri::{Authority, PathAndQuery, Scheme},
+    uri::{Authority, InvalidUri, PathAndQuery, Scheme},
 };
-
-use crate::proxy::{ForwardError, failure::Failure};
 
 /// `http://` or `https://`, a host, and optionally a port and a path that goes before every call's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,13 +41,13 @@ impl UpstreamUrl {
     }
 
     /// Turns a caller's target into the path and query to ask the upstream for.
-    pub(super) fn rebase(&self, target: &mut Uri) -> Result<(), ForwardError> {
+    pub(in crate::proxy) fn rebase(&self, target: &mut Uri) -> Result<(), InvalidUri> {
         if target.authority().is_none() && (self.base.is_empty() || target.path() == "*") {
             return Ok(());
         }
         let query = target.query().map_or(["", ""], |query| ["?", query]);
         let joined = [&self.base, target.path(), query[0], query[1]].concat();
-        *target = Uri::try_from(joined).map_err(|error| Failure::Upload.because(error))?;
+        *target = Uri::try_from(joined)?;
         Ok(())
     }
 
