@@ -8,8 +8,8 @@ peak. Callers arrive at random and close their connections after five service ti
 import asyncio
 import os
 import random
-from dataclasses import dataclass
 
+from actors import Dependency, is_answered
 from rig import LOAD_CORE, PROXY_CORE, TIDEGATE, free_port, running
 
 LIMIT = 16
@@ -20,36 +20,6 @@ PATIENCE = 5 * SERVICE
 WARM_UP, MEASURED = 2.0, 6.0
 
 
-@dataclass
-class Dependency:
-    """Answers every request after `SERVICE`."""
-
-    running: int = 0
-    peak: int = 0
-
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        while await reader.read(4096):
-            self.running += 1
-            self.peak = max(self.peak, self.running)
-            await asyncio.sleep(SERVICE)
-            self.running -= 1
-            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
-        writer.close()
-
-
-async def is_answered(port: int, fields: str) -> bool:
-    try:
-        async with asyncio.timeout(PATIENCE):
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
-            try:
-                writer.write(f"GET / HTTP/1.1\r\nHost: a\r\n{fields}\r\n".encode())
-                return (await reader.readline()).startswith(b"HTTP/1.1 200")
-            finally:
-                writer.close()
-    except TimeoutError:
-        return False
-
-
 async def offer(port: int, rate: float, fields: str) -> list[bool]:
     """Whether each measured call was answered in time. The load goes on until the last has ended."""
     clock, chance = asyncio.get_running_loop().time, random.Random(fields)
@@ -58,14 +28,14 @@ async def offer(port: int, rate: float, fields: str) -> list[bool]:
     while (at := at + chance.expovariate(rate)) < WARM_UP + MEASURED + PATIENCE:
         if start + at > clock():
             await asyncio.sleep(start + at - clock())
-        calls.append((at, asyncio.create_task(is_answered(port, fields))))
+        calls.append((at, asyncio.create_task(is_answered(port, "/", fields, PATIENCE))))
     ended = [(at, await call) for at, call in calls]
     return [answered for at, answered in ended if WARM_UP <= at < WARM_UP + MEASURED]
 
 
 async def run(keys: dict[str, float], is_stated: bool) -> tuple[list[list[bool]], int]:
     """Offers each key's multiple of capacity. Gives their outcomes, and the dependency's peak."""
-    dependency, port = Dependency(), free_port()
+    dependency, port = Dependency(SERVICE), free_port()
     deadline = f"Tidegate-Timeout: {PATIENCE}s\r\n" if is_stated else ""
     async with await asyncio.start_server(dependency.serve, "127.0.0.1") as server:
         upstream = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -76,7 +46,7 @@ async def run(keys: dict[str, float], is_stated: bool) -> tuple[list[list[bool]]
                 for key, load in keys.items()
             ]
             outcomes = await asyncio.gather(*offers)
-            await asyncio.sleep(2 * SERVICE)
+        await dependency.idle()
         return outcomes, dependency.peak
 
 

@@ -3,6 +3,7 @@
 Each has one worker, on a core of its own, and no access log. All set the same forwarding headers
 and stream bodies both ways. `/plain`, `/tls` and `/h2` lead to one nginx origin through a limit
 that is never reached. `/shed` and `/queue` lead to a socket that never answers, through a limit of 1.
+`/four` and `/four-kept` lead to the port `counting`, through a limit of 4.
 """
 
 import os
@@ -92,7 +93,7 @@ class Rig(ExitStack):
         )
         subprocess.run(certificate.split(), cwd=self.folder, check=True, capture_output=True)
         silent = self.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self.ports = {name: free_port() for name in ["plain", "tls", "h2"]}
+        self.ports = {name: free_port() for name in ["plain", "tls", "h2", "counting"]}
         self.ports["silent"] = silent.getsockname()[1]
 
     def start(self, command: list[str], config: str, core: int, port: int, h2_port: int) -> Server:

@@ -77,11 +77,13 @@ pub struct ForwardError {
     failure: Failure,
     cause: Option<BoxError>,
     wire: Wire,
+    /// Whether the upstream may still be working on it.
+    is_unseen: bool,
 }
 
 impl From<Failure> for ForwardError {
     fn from(failure: Failure) -> Self {
-        Self { failure, cause: None, wire: Wire::Http }
+        Self { failure, cause: None, wire: Wire::Http, is_unseen: failure == Failure::Silent }
     }
 }
 
@@ -110,6 +112,10 @@ impl ForwardError {
         self.failure
     }
 
+    pub(super) fn unseen(self) -> Self {
+        Self { is_unseen: true, ..self }
+    }
+
     pub(super) fn on(self, wire: Wire) -> Self {
         Self { wire, ..self }
     }
@@ -120,7 +126,7 @@ impl ForwardError {
         let mut response = self.wire.error(status, detail).map(Body::from);
         let value = HeaderValue::try_from(format!("tidegate; error={name}"));
         response.headers_mut().insert(&PROXY_STATUS, value.expect("the names are tokens"));
-        if self.failure == Failure::Silent {
+        if self.is_unseen {
             response.extensions_mut().insert(Unseen);
         } else {
             response.extensions_mut().insert(Signal::Failed);

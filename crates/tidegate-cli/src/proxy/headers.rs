@@ -3,8 +3,8 @@
 use http::{
     HeaderMap, HeaderName, HeaderValue, Version,
     header::{
-        CONNECTION, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
-        TRANSFER_ENCODING, UPGRADE, VIA,
+        CONNECTION, COOKIE, EXPECT, Entry, FORWARDED, HOST, PROXY_AUTHENTICATE,
+        PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE, VIA,
     },
 };
 
@@ -17,8 +17,13 @@ fn items<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
-    lines.flat_map(|line| line.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+    // These are mostly absent, and passing over a message's few names costs less than hashing one.
+    let lines = headers.keys().any(|sent| sent == name).then(|| headers.get_all(name));
+    lines.into_iter().flatten().flat_map(split)
+}
+
+fn split(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    line.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }
 
 fn lists(headers: &HeaderMap, name: &HeaderName, item: &str) -> bool {
@@ -68,11 +73,10 @@ fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
             unwanted.push(name.clone());
         }
     }
-    if has_connection {
-        let named =
-            items(headers, &CONNECTION).filter(|it| !it.eq_ignore_ascii_case(b"keep-alive"));
-        unwanted.extend(named.filter_map(|name| HeaderName::from_bytes(name).ok()));
-        headers.remove(CONNECTION);
+    if has_connection && let Entry::Occupied(entry) = headers.entry(CONNECTION) {
+        let lines = entry.iter().filter(|line| *line != "keep-alive");
+        unwanted.extend(lines.flat_map(split).filter_map(|name| HeaderName::from_bytes(name).ok()));
+        entry.remove();
     }
     for name in unwanted {
         headers.remove(name);

@@ -1,9 +1,8 @@
 //! A TCP stream whose small writes go out together with the rest of its thread's.
 //!
 //! A write is held until the tasks that were ready to run have run, and then all are sent in a row.
-//! Nothing waits for a timer or for more data. On a busy thread this keeps our code and the kernel's
-//! from evicting each other from the cache, wakes a sleeping peer once instead of once a call, and
-//! joins the frames of an HTTP/2 connection into one packet.
+//! Nothing waits for a timer or for more data. On a busy thread this wakes a sleeping peer once
+//! instead of once a call, and joins the frames of an HTTP/2 connection into one packet.
 
 use std::{
     cell::RefCell,
@@ -138,7 +137,9 @@ impl Tcp {
             });
         }
         held.writer.clone_from(cx.waker());
-        held.bytes.reserve(length);
+        // More frames of a large body are likely to follow, and growing would copy them again.
+        let room = if length > SMALL / 4 { MOST_HELD - held.bytes.len() } else { length };
+        held.bytes.reserve(room);
         pieces.iter().for_each(|piece| held.bytes.extend_from_slice(piece));
         true
     }

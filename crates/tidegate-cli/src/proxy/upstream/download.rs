@@ -8,10 +8,11 @@ use std::{
 };
 
 use hyper::body::{Body as _, Incoming};
+use tidegate_http::Unseen;
 use tokio::task::AbortHandle;
 
 use super::{http1::Link, http2::Lease, pool::Pool};
-use crate::proxy::{Body, ForwardError, body::Polled, failure::Failure, silence::Silence};
+use crate::proxy::{Body, body::Polled, silence::Silence};
 
 /// Dropping it before its end closes the connection or resets the stream.
 pub(in crate::proxy) struct Download {
@@ -83,8 +84,7 @@ impl Download {
             None => return Poll::Ready(None),
         };
         let Poll::Ready(frame) = polled else {
-            let failed = |()| Some(Err(ForwardError::from(Failure::Silent).into()));
-            return silence.poll(self.patience, cx).map(failed);
+            return silence.poll(self.patience, cx).map(|()| Some(Err(Unseen.into())));
         };
         silence.end();
         match &frame {

@@ -12,17 +12,27 @@ use std::{
 };
 
 use http::{Request, Response, header::HOST, uri::PathAndQuery};
-use hyper::client::conn::http2::{self, SendRequest};
+use hyper::{
+    body::Body as _,
+    client::conn::http2::{self, SendRequest},
+};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::time::timeout;
+use tokio::{
+    io::BufReader,
+    time::{sleep, timeout},
+};
 
 use super::{
-    Unanswered,
+    Unanswered, copy_head,
     download::{Download, Source},
     pool::{Pool, THREAD},
+    replay::Tape,
     transport::Transport,
 };
-use crate::proxy::{Body, ForwardError, failure::Failure};
+use crate::proxy::{
+    Body, ForwardError,
+    failure::{Failure, causes},
+};
 
 /// The most of an answer that is read ahead of its caller.
 const STREAM_WINDOW: u32 = 1024 * 1024;
@@ -30,6 +40,11 @@ const STREAM_WINDOW: u32 = 1024 * 1024;
 /// reading cannot starve the rest.
 const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
+/// Left to itself, h2 makes a system call for each frame.
+const READ_AHEAD: usize = 128 * 1024;
+/// A body that its caller broke off can only be ended by a reset, after which a server says no more.
+/// This is its time to stop.
+const AFTER_RESET: Duration = Duration::from_secs(1);
 
 pub(super) struct Channel {
     pub idle_for: Duration,
@@ -58,7 +73,7 @@ impl Channel {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES)
-            .handshake(TokioIo::new(transport))
+            .handshake(TokioIo::new(BufReader::with_capacity(READ_AHEAD, transport)))
             .await?;
         let state = Arc::new(State {
             calls: 1.into(),
@@ -100,31 +115,47 @@ impl Lease {
         pool: Arc<Pool>,
         patience: Duration,
     ) -> Result<Response<Body>, Box<Unanswered>> {
+        let has_body = !request.body().is_end_stream();
+        let (copy, tape) =
+            (copy_head(&request), has_body.then(|| Tape::record(request.body_mut())));
         let host = request.headers_mut().remove(HOST);
         let path = request.uri().path_and_query().cloned();
-        let path = path.unwrap_or(PathAndQuery::from_static("/"));
-        *request.uri_mut() = pool.url.absolute(host.as_ref(), path.clone());
-        let failed: Box<Unanswered> =
+        *request.uri_mut() =
+            pool.url.absolute(host.as_ref(), path.unwrap_or(PathAndQuery::from_static("/")));
+        let (error, is_ignored) =
             match timeout(patience, self.sender.try_send_request(request)).await {
                 Ok(Ok(response)) => {
+                    tape.inspect(Tape::stop_recording);
                     let source = Source::lease(self);
                     return Ok(response.map(|body| Download::body(body, source, patience)));
                 }
-                Ok(Err(mut failed)) => {
-                    let unsent = failed.take_message().map(|mut unsent| {
-                        unsent.headers_mut().extend(host.map(|host| (HOST, host)));
-                        *unsent.uri_mut() = path.into();
-                        Box::new(unsent)
-                    });
-                    Box::new(Unanswered { error: failed.into_error().into(), unsent })
+                Ok(Err(_)) if tape.as_ref().is_some_and(Tape::is_broken) => {
+                    sleep(AFTER_RESET).await;
+                    return Err(ForwardError::from(Failure::Upload).unseen().into());
                 }
-                Err(_) => Failure::Silent.into(),
+                Ok(Err(failed)) => {
+                    let is_ignored = failed.message().is_some() || is_refusal(failed.error());
+                    (failed.into_error().into(), is_ignored)
+                }
+                Err(_) => (Failure::Silent.into(), false),
             };
-        if failed.error.failure() != Failure::Upload {
-            self.state.is_suspect.store(true, Relaxed);
-        }
-        Err(failed)
+        self.state.is_suspect.store(true, Relaxed);
+        let body = is_ignored.then(|| tape.map_or(Some(Body::empty()), |tape| tape.rewind()));
+        let unsent = body.flatten().map(|body| Box::new(copy.map(|_| body)));
+        Err(Box::new(Unanswered { error, unsent }))
     }
+}
+
+/// Whether the server has said that it did not start on the call. That is routine, since many
+/// retire a connection after so many calls. RFC 9113, section 8.7.
+fn is_refusal(error: &hyper::Error) -> bool {
+    let mut errors = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
+    errors.any(|error| match error.reason() {
+        Some(h2::Reason::REFUSED_STREAM) => error.is_remote(),
+        // h2 gives this only to the streams beyond the last that the GOAWAY names.
+        Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
+        _ => false,
+    })
 }
 
 impl Drop for Lease {

@@ -4,6 +4,7 @@ mod download;
 mod http1;
 mod http2;
 mod pool;
+mod replay;
 mod tls;
 mod transport;
 mod trust;
@@ -107,7 +108,7 @@ pub struct Upstream(Arc<Pool>);
 /// How sending on one connection failed.
 struct Unanswered {
     error: ForwardError,
-    /// The request, if none of it was written.
+    /// The request, if the upstream is known not to have started on it.
     unsent: Option<Box<Request<Body>>>,
 }
 
@@ -126,7 +127,7 @@ impl Upstream {
     /// Sends a call, giving up on an upstream that says nothing for `patience`.
     ///
     /// A kept connection may turn out to have been closed. The call then goes once more, on a new
-    /// one, if none of it was written or if it is a safe request with no body.
+    /// one, if it is known not to have started, or is a safe request with no body.
     pub(super) fn send(
         &self,
         request: Request<Body>,

@@ -8,7 +8,9 @@ use http::{
 };
 
 /// `http://` or `https://`, a host, and optionally a port and a path that goes before every call's.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// That path may hold a key, so it is displayed as `/…`.
+#[derive(Clone, PartialEq, Eq)]
 pub struct UpstreamUrl {
     scheme: Scheme,
     authority: Authority,
@@ -106,6 +108,13 @@ impl FromStr for UpstreamUrl {
 
 impl fmt::Display for UpstreamUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.authority, self.base)
+        let base = if self.base.is_empty() { "" } else { "/…" };
+        write!(f, "{}://{}{base}", self.scheme, self.authority)
+    }
+}
+
+impl fmt::Debug for UpstreamUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

@@ -1,10 +1,10 @@
 //! HTTP/2 from callers, and to upstreams.
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
-use http::Request;
+use http::{Request, Response};
 
-use super::peer::{Http2, echo, holds, pattern, whole};
-use crate::harness::{Dependency, Tidegate, full, get};
+use super::peer::{Http2, Listener, Peer, echo, holds, pattern, whole};
+use crate::harness::{Dependency, Signal, Tidegate, full, get, send, soon};
 
 #[tokio::test]
 async fn each_stream_of_a_connection_is_a_call() {
@@ -82,4 +82,76 @@ async fn calls_share_an_upstream_connection_until_it_has_no_streams_left() {
     assert_eq!(dependency.seen().connections, 2);
     dependency.release_all();
     assert!(calls.await.iter().all(|reply| reply.status == 200));
+}
+
+#[tokio::test]
+async fn a_post_goes_again_only_if_the_upstream_says_that_it_never_started() {
+    let upstream = Listener::bind().await;
+    let (_proxy, address) =
+        Tidegate::proxy(&upstream.url(), "--limit 1 --threads 1 --upstream-http 2").await;
+    // Reads each body whole, and refuses `/refused` on a connection that has already served a call.
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = upstream.0.accept().await {
+            tokio::spawn(async {
+                let mut connection = h2::server::handshake(stream).await.unwrap();
+                let mut served = 0;
+                while let Some(Ok((request, mut respond))) = connection.accept().await {
+                    served += 1;
+                    tokio::spawn(async move {
+                        let (head, mut body) = request.into_parts();
+                        let mut read = Vec::new();
+                        while let Some(data) = body.data().await {
+                            read.extend(data.unwrap());
+                        }
+                        match head.uri.path() {
+                            "/refused" if served > 1 => {
+                                respond.send_reset(h2::Reason::REFUSED_STREAM)
+                            }
+                            "/failed" if served > 1 => {
+                                respond.send_reset(h2::Reason::INTERNAL_ERROR)
+                            }
+                            _ => {
+                                let mut body =
+                                    respond.send_response(Response::new(()), false).unwrap();
+                                body.send_data(read.into(), true).unwrap();
+                            }
+                        }
+                    });
+                }
+            });
+        }
+    });
+    let post = |path| send(address, Request::post(path).body(pattern(40_000)).unwrap());
+    assert_eq!(post("/first").await.status, 200);
+    assert!(post("/refused").await.body == pattern(40_000));
+    assert_eq!(post("/failed").await.status, 502);
+}
+
+#[tokio::test]
+async fn a_call_whose_body_was_cut_short_gives_an_http_2_upstream_time_to_stop() {
+    let dependency = Dependency::start().await;
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1 --upstream-http 2").await;
+    let caller = Peer::post(address, "/hold", 1000).await;
+    dependency.until(|seen| seen.running == 1).await;
+    drop(caller);
+    let gate = holds(&proxy, 0, 0).await;
+    assert_eq!(gate["released_unseen"], 1);
+    assert!(gate["hold_time"]["max_ms"].as_f64().unwrap() > 900.0, "{gate}");
+}
+
+#[tokio::test]
+async fn a_drain_finishes_running_streams_and_does_not_wait_for_idle_connections() {
+    let dependency = Dependency::start().await;
+    let (mut proxy, address) =
+        Tidegate::proxy(&dependency.url(), "--limit 1 --shutdown-grace 1h").await;
+    let mut deaf = Peer::call(address, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
+    soon("our settings", deaf.stream.readable()).await.unwrap();
+    let mut http2 = Http2::connect(address).await;
+    let running = http2.get("/hold");
+    dependency.until(|seen| seen.running == 1).await;
+    proxy.signal(Signal::TERM);
+    deaf.rest().await;
+    dependency.release_all();
+    assert_eq!(whole(running).await.text(), "ok");
+    assert_eq!(proxy.exit().await, Some(0));
 }

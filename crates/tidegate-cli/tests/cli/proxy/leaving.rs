@@ -148,7 +148,7 @@ async fn an_upstream_that_falls_silent_is_given_up_on_and_that_is_counted() {
     let mut server = upstream.called().await;
     server.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n").await;
     assert!(caller.rest().await.ends_with("x\r\n"), "a cut stream must not look complete");
-    holds(&proxy, 0, 0).await;
+    assert_eq!(holds(&proxy, 0, 0).await["released_unseen"], 2);
 }
 
 #[tokio::test]
@@ -199,7 +199,7 @@ async fn refused_connections_are_502s_that_free_their_permits_and_barely_log() {
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", closed.local_addr().unwrap());
-    let (proxy, address) = Tidegate::proxy(&url, "--limit 4").await;
+    let (proxy, address) = Tidegate::proxy(&format!("{url}/sk-key"), "--limit 4").await;
     for reply in join_all((0..50).map(|_| get(address, "/"))).await {
         assert_eq!(reply.status, 502);
         assert_eq!(reply.header("proxy-status"), "tidegate; error=connection_refused");
@@ -207,6 +207,7 @@ async fn refused_connections_are_502s_that_free_their_permits_and_barely_log() {
     holds(&proxy, 0, 0).await;
     assert!(proxy.logged("the upstream refused the connection").await.contains(&url));
     assert!(proxy.log().matches("refused the connection").count() < 25, "{}", proxy.log());
+    assert!(!proxy.log().contains("sk-key"), "a base path may be a credential");
 }
 
 #[tokio::test]

@@ -57,13 +57,13 @@ impl Peer {
     /// Reads up to and including `end`.
     pub async fn until(&mut self, end: &str) -> String {
         loop {
-            if let Some(at) = self.read.windows(end.len()).position(|it| it == end.as_bytes()) {
-                let found: Vec<_> = self.read.drain(..at + end.len()).collect();
-                return String::from_utf8_lossy(&found).into_owned();
+            if let Some(at) = std::str::from_utf8(&self.read).unwrap().find(end) {
+                let rest = self.read.split_off(at + end.len());
+                return String::from_utf8(std::mem::replace(&mut self.read, rest)).unwrap();
             }
             let more = soon(end, self.stream.read_buf(&mut self.read)).await;
-            let text = String::from_utf8_lossy(&self.read);
-            assert!(matches!(more, Ok(1..)), "{more:?} before {end:?}, after {text:?}");
+            let read = || String::from_utf8_lossy(&self.read);
+            assert!(matches!(more, Ok(1..)), "{more:?} before {end:?}, after {:?}", read());
         }
     }
 

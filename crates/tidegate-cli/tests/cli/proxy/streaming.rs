@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use http::Request;
+use http::{Request, Response};
 use tokio::time::sleep;
 
 use super::peer::{Listener, OK, Peer, echo, holds, pattern};
-use crate::harness::{Tidegate, send};
+use crate::harness::{Dependency, Tidegate, full, send};
 
 #[tokio::test]
 async fn each_event_arrives_before_the_next_is_sent_and_the_permit_lasts_to_the_end() {
@@ -85,4 +85,47 @@ async fn an_answer_that_comes_before_the_upload_is_read_reaches_the_caller() {
         assert_eq!(caller.status().await, 413);
     }
     holds(&proxy, 0, 0).await;
+}
+
+#[tokio::test]
+async fn many_small_answers_reach_a_caller_that_reads_them_late() {
+    // Together they are more than the socket holds, so some are written in pieces.
+    const CALLS: usize = 600;
+    let text = |number: usize| format!("{number:.>16000}!");
+    let dependency = Dependency::with(move |request, _| async move {
+        Response::new(full(text(request.uri().query().unwrap().parse().unwrap())))
+    })
+    .await;
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
+    let calls = (0..CALLS).map(|number| format!("GET /?{number} HTTP/1.1\r\nHost: a\r\n\r\n"));
+    let mut caller = Peer::call(address, &calls.collect::<String>()).await;
+    let mut served = 0;
+    while served == 0 || served != dependency.seen().paths.len() {
+        served = dependency.seen().paths.len();
+        sleep(Duration::from_millis(100)).await;
+    }
+    for number in 0..CALLS {
+        assert_eq!(caller.status().await, 200);
+        assert!(caller.until("!").await == text(number), "answer {number} changed");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_serves_on_after_large_uploads() {
+    let upstream = Listener::bind().await;
+    let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let post = format!(
+        "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100001\r\n\r\n{}!",
+        ".".repeat(100_000)
+    );
+    // Each comes with the start of the next, which must outlive the buffer that it was read into.
+    let (start, rest) = post.split_at(3);
+    let mut caller = Peer::call(address, &format!("{post}{start}")).await;
+    let mut server = upstream.accept().await;
+    for _ in 0..3 {
+        assert!(server.until("!").await.starts_with("POST / HTTP/1.1"));
+        server.write(OK).await;
+        caller.until("\r\n\r\nok").await;
+        caller.write(format!("{rest}{start}")).await;
+    }
 }
