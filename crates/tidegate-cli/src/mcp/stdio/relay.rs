@@ -138,9 +138,10 @@ impl Relay {
         let tool = call.message.tool.as_deref().unwrap_or_default();
         let gate = self.tools.gate(tool).unwrap_or(self.tools.server());
         let request = gate.request().bytes(call.line.len() as u64).label(tool.to_owned());
-        let turn = if self.keyed { request.key(tool) } else { request }.join();
-        let id = call.id.clone();
-        self.queued.insert(id, self.queue.push(call, turn));
+        let (request, lane) =
+            if self.keyed { (request.key(tool), tool) } else { (request, gate.name()) };
+        let (id, lane) = (call.id.clone(), lane.into());
+        self.queued.insert(id, self.queue.push(call, lane, request.join()));
     }
 
     /// Lets the next call with this id go to the gate, if the id is now free.
