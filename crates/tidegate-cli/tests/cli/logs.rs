@@ -96,3 +96,13 @@ async fn a_log_that_nobody_reads_holds_nothing_up() {
     .await;
     assert_eq!(get(address, "/").await.text(), "ok");
 }
+
+#[tokio::test]
+async fn a_key_in_the_upstreams_path_is_not_shown() {
+    let (proxy, address) = Tidegate::proxy("http://127.0.0.1:1/v3/hunter2", "--limit 1").await;
+    let reply = get(address, "/").await;
+    assert_eq!(reply.status, 502);
+    proxy.logged("upstream=").await;
+    let shown = format!("{reply:?}{}{}", proxy.log(), proxy.status().await);
+    assert!(!shown.contains("hunter2"), "{shown}");
+}
