@@ -1,7 +1,7 @@
 //! Prints how the adaptive limit and `order = auto` fare in simulation, the worst of several seeds.
 //!
 //! `cargo bench -p tidegate-sim -- [adaptive] [random] [replicas] [overload] [speed]`.
-//! `SEEDS=1-5` sets the seeds.
+//! `SEEDS=1-5` sets other seeds. The algorithm was tuned on those, so they are not the default.
 
 #[path = "../tests/sim/crowds.rs"]
 mod crowds;
@@ -18,7 +18,7 @@ use worlds::{Score, ms, noisy, queues, refuses, saturated, secs, shifted, thrash
 type Seeds = RangeInclusive<u64>;
 
 fn main() {
-    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "1-5".into());
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "101-105".into());
     let (first, last) = seeds.split_once('-').expect("SEEDS is a range, as in 1-5");
     let seeds = first.parse().expect("a first seed")..=last.parse().expect("a last seed");
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
@@ -126,7 +126,7 @@ fn replicas(seeds: &Seeds) {
     println!("| dependency | 2 | 3 | 10 |\n|---|---|---|---|");
     for dependency in [queues(60, ms(100), 0.25), refuses(60, ms(100), 0.25)] {
         let cells = [2, 3, 10].map(|replicas| {
-            let mut world = saturated(dependency, secs(600));
+            let mut world = saturated(dependency, secs(1200));
             world.gates = vec![world.gates[0].clone(); replicas];
             world.loads[0].arrivals = Arrivals::Poisson(2.0 * dependency.throughput());
             cell(worst(seeded(&world, seeds).map(|mut world| {

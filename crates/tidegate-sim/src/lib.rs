@@ -36,6 +36,10 @@ pub use run::{Call, Fate, Run};
 pub use scenario::{Arrivals, Change, Keys, Load, Scenario};
 pub use series::Slice;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/adaptive.md")]
+struct AdaptivePage;
+
 /// A duration, or a time since a run began, in nanoseconds.
 pub type Nanos = u64;
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{gates::Defaults, store};
 
-/// Three setups of this many calls take about half a second.
+/// Three setups of this many calls take under a second.
 const MOST_CALLS: usize = 250_000;
 const MOST_CAPACITY: usize = 100_000;
 const MOST_REPLICAS: usize = 100;

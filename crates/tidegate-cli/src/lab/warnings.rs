@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tidegate::{Limit, PolicyKind};
+use tidegate_sim::Excess;
 
 use super::{
     experiment::{Experiment, Gated},
@@ -17,7 +18,7 @@ pub struct Warning {
 }
 
 pub fn of(experiment: &Experiment, gated: &Gated) -> Vec<Warning> {
-    [above_capacity, multiplied, long_queue]
+    [above_capacity, multiplied, adapting_apart, long_queue]
         .iter()
         .filter_map(|check| check(experiment, gated))
         .collect()
@@ -49,6 +50,19 @@ fn multiplied(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
             number(total / gated.replicas),
             number(total),
             number(experiment.weakest().capacity)
+        ),
+    })
+}
+
+fn adapting_apart(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
+    let Some(Limit::Adaptive { max, .. }) = gated.each.limit else { return None };
+    let (dependency, most) = (experiment.weakest(), max.saturating_mul(gated.replicas));
+    let drifts = gated.replicas > 2 && dependency.excess != Excess::Refuse;
+    (drifts && most > dependency.capacity).then(|| Warning {
+        title: "Replicas that adapt apart drift upward.",
+        detail: format!(
+            "None can tell the others' load from a slow dependency, so together they may reach {}.",
+            number(most)
         ),
     })
 }

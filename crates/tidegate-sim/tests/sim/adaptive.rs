@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tidegate::{Limit, PolicyKind};
+use tidegate::{Gate, Limit, PolicyKind, Signal};
 use tidegate_sim::{Arrivals, Change, Dependency, Fate, Load, Run, Scenario, nanos};
 
 use crate::worlds::{
@@ -163,4 +163,33 @@ fn it_keeps_to_its_bounds() {
         assert!(run.limits.iter().all(|(_, limit)| (6..=12).contains(limit)));
         assert!(run.limits.iter().any(|(_, limit)| *limit == expected));
     }
+}
+
+#[test]
+fn no_mix_of_weights_signals_and_times_takes_it_out_of_bounds() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+        let signals = [Signal::Success, Signal::Overloaded, Signal::Failed];
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (min, max) = (random.usize(1..8), random.usize(8..64));
+            let gate = Gate::builder("any").adaptive(min..=max).build().unwrap();
+            let (mut held, mut trouble, mut longest) = (Vec::new(), 0.0, 0);
+            for _ in 0..3000 {
+                if random.u32(..200) == 0 {
+                    (trouble, longest) = (random.f64().powi(3), 1 << random.u32(..40) >> 1);
+                }
+                while let Ok(permit) = gate.request().weight(random.usize(1..4)).try_acquire() {
+                    held.push(permit);
+                }
+                tokio::time::advance(Duration::from_nanos(random.u64(..=longest))).await;
+                let permit = held.swap_remove(random.usize(..held.len()));
+                let signal = if random.f64() < trouble { random.usize(1..4) } else { 0 };
+                if let Some(signal) = signals.get(signal) {
+                    permit.report(*signal);
+                }
+                assert!((min..=max).contains(&gate.stats().limit), "seed {seed}");
+            }
+        }
+    });
 }

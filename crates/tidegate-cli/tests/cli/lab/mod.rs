@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use serde_json::Value;
 
-use crate::harness::{Signal, Tidegate, get};
+use crate::harness::{Signal, Tidegate, from_repository, get};
 
 struct Lab {
     process: Tidegate,
@@ -107,6 +107,25 @@ async fn it_warns_of_a_queue_that_nobody_will_wait_out() {
     assert_eq!(warnings(&setups[0]), ["The queue is longer than anyone will wait."]);
     assert!(setups[0]["warnings"][0]["detail"].as_str().unwrap().contains("a queue of 36,"));
     assert!(warnings(&setups[1]).is_empty());
+}
+
+#[tokio::test]
+async fn it_warns_of_adaptive_replicas_unless_the_dependency_refuses() {
+    let (lab, query) = (Lab::start().await, "a.limit=auto&a.replicas=3");
+    assert_eq!(warnings(&lab.run(query).await[0]), ["Replicas that adapt apart drift upward."]);
+    assert!(warnings(&lab.run(&format!("{query}&excess=refuse")).await[0]).is_empty());
+}
+
+#[tokio::test]
+async fn the_manual_has_every_field_and_its_default() {
+    let (lab, manual) = (Lab::start().await, from_repository("docs/lab.md"));
+    let catalogue = get(lab.address, "/lab/presets.json").await.json();
+    for part in ["scenario", "setup"] {
+        for (field, default) in catalogue[part].as_object().unwrap() {
+            let row = format!("| `{field}` | `{}` |", default.as_str().unwrap()).replace("`` ", "");
+            assert!(manual.contains(&row), "{row}");
+        }
+    }
 }
 
 #[tokio::test]

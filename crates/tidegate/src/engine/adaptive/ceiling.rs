@@ -31,8 +31,9 @@ const MOST_UNRELATED: f64 = 0.12;
 pub(super) struct Ceiling {
     /// Infinite until refusals have set it.
     limit: f64,
+    /// Refusals that successes have not yet paid off.
     debt: f64,
-    /// Their share in calls that ran well under the ceiling, and how many calls that rests on.
+    /// The share of refusals in calls that ran well under the ceiling, and how many calls that rests on.
     unrelated: (f64, f64),
     /// When the present round of cuts began, and the lowest that its calls can cut to.
     round: (Nanos, f64),
@@ -60,6 +61,7 @@ impl Ceiling {
         Self {
             limit: f64::INFINITY,
             debt: 0.0,
+            // A weak guess, so that the first few refusals are not taken for a ceiling.
             unrelated: (0.03, 16.0),
             round: (0, 0.0),
             last_cut: 0,
@@ -124,21 +126,28 @@ impl Ceiling {
         self.last_cut = sample.now;
     }
 
+    /// Takes stock at the first success after a run of cuts that began at `from`.
+    fn end_fall(&mut self, from: f64, weight: f64, bounds: Bounds) {
+        let (first, at_bottom) = (self.proven.is_infinite(), self.limit <= bounds.min);
+        if !self.retrying {
+            self.proven = self.proven.min(from - step(from));
+        } else if !at_bottom {
+            // The way back failed too, so only half of it is tried next. A fall to the very bottom
+            // was an outage, which disproves nothing.
+            self.proven = ((self.limit + from - step(from)) / 2.0).ceil().min(from - 1.0);
+        }
+        self.retrying = self.limit < self.proven;
+        // Neither the first search nor an outage was the price of trying a step up.
+        let excused = first || (at_bottom && self.retrying);
+        self.cost = self.debt + if excused { 0.0 } else { self.cost.min(MOST_COST) };
+        self.wait = CALM * self.cost + self.limit / weight;
+        (self.debt, self.stride) = (0.0, 1.0);
+    }
+
     fn rise(&mut self, sample: &Sample, bounds: Bounds) {
         let weight = sample.weight as f64;
         if let Some(from) = self.fell_from.take() {
-            let first = self.proven.is_infinite();
-            // A fall to the very bottom was an outage, which disproves nothing.
-            if self.retrying && self.limit > bounds.min {
-                self.proven = ((self.limit + from - step(from)) / 2.0).ceil().min(from - 1.0);
-            } else if !self.retrying {
-                self.proven = self.proven.min(from - step(from));
-            }
-            self.retrying = self.limit < self.proven;
-            let outage = self.limit <= bounds.min && self.retrying;
-            self.cost = if first || outage { 0.0 } else { self.cost.min(MOST_COST) } + self.debt;
-            self.wait = CALM * self.cost + self.limit / weight;
-            (self.debt, self.stride) = (0.0, 1.0);
+            self.end_fall(from, weight, bounds);
         }
         if self.limit < self.proven {
             self.limit = (self.limit + weight).min(self.proven);

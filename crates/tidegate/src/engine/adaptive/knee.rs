@@ -28,14 +28,15 @@ const DEEPEST_DIP: f64 = 0.3;
 /// Two measurements of the unloaded latency that are within this factor agree.
 const AGREES: f64 = 1.15;
 /// The windows between dips: doubled by each that finds nothing new, from the one to the other.
-const SHORTEST_REST: u32 = 8;
-const LONGEST_REST: u32 = 32;
+const SHORTEST_REST: f64 = 8.0;
+const LONGEST_REST: f64 = 32.0;
 
 #[derive(Clone, Copy)]
 struct Dip {
     limit: f64,
     /// The reading at the load before.
     above: Reading,
+    /// Whether that was the cruising level, and not a shallower dip.
     first: bool,
 }
 
@@ -56,7 +57,8 @@ pub(super) struct Knee {
     highest: f64,
     /// What the level is multiplied by if latency is flat again.
     growth: f64,
-    rest: u32,
+    /// The windows under pressure from one dip to the next, and how many have passed.
+    rest: f64,
     rested: f64,
     /// Whether the last window showed a jump. One alone may be a hiccup.
     jumped: bool,
@@ -125,26 +127,23 @@ impl Knee {
         if reading.pressed {
             self.rested += if under_ceiling { 0.25 } else { 1.0 };
         }
-        if !std::mem::replace(&mut self.jumped, rise > JUMP) && self.jumped {
+        let jumped_before = std::mem::replace(&mut self.jumped, rise > JUMP);
+        if self.jumped && !jumped_before {
             return;
         }
+        // A level that keeps falling to no effect is chasing a latency that is no longer to be had.
+        let sinking = self.level * HEADROOM * FLAT < self.highest;
+        let in_doubt = (quicker && was_known) || sinking || self.rested >= self.rest;
 
-        if rise > JUMP && !reading.filled && reading.load < self.level / 2.0 {
+        if self.jumped && !reading.filled && reading.load < self.level / 2.0 {
             // So few calls are hardly the cause, and a dip would turn them away. Only close in.
             self.level = (self.level / 2.0).max(START.min(self.level));
             self.highest = self.level;
-        } else if rise > JUMP
-            || (reading.pressed
-                && ((quicker && was_known)
-                    || self.rested >= f64::from(self.rest)
-                    || self.level * HEADROOM * FLAT < self.highest))
-        {
+        } else if self.jumped || (in_doubt && reading.pressed) {
             self.begin_dip(reading, if under_ceiling { 1.0 } else { rise }, true, bounds);
         } else if reading.filled && rise < FLAT {
-            self.level = (self.level * self.growth)
-                .max(self.level + 0.5)
-                .min(2.0 * reading.load)
-                .max(self.level);
+            let wanted = (self.level * self.growth).max(self.level + 0.5);
+            self.level = wanted.min(2.0 * reading.load).max(self.level);
             self.growth = (self.growth * self.growth).min(2.0);
         } else if reading.filled && !under_ceiling {
             self.level *= (HEADROOM / rise).sqrt();
@@ -161,22 +160,24 @@ impl Knee {
     fn end_dip(&mut self, dip: Dip, reading: Reading, unloaded: f64, bounds: Bounds) {
         let Dip { limit, above, first } = dip;
         let confirmed = agree(reading.latency, unloaded);
-        // It fell with the load, so this may still be past the knee.
         let near = confirmed || agree(reading.latency, unloaded * AGREES);
+        // It fell with the load, so this may still be past the knee.
         if !near && reading.latency < dip.midway() && limit > bounds.min {
             return self.begin_dip(reading, reading.latency / unloaded, false, bounds);
         }
         let unloaded = if confirmed { (unloaded + reading.latency) / 2.0 } else { reading.latency };
         self.unloaded = if reading.rough { f64::INFINITY } else { unloaded };
         let rise = above.latency / unloaded;
-        self.level = if reading.rough || (first && rise < FLAT) {
-            self.growth = if reading.rough { FLAT } else { self.growth };
-            self.highest
+        let knee = (above.load / rise.max(1.0)).max(limit);
+        // If the dip did not help, the load was not the cause, and the level goes back.
+        (self.level, self.growth) = if reading.rough {
+            (self.highest, FLAT)
+        } else if first && rise < FLAT {
+            (self.highest, self.growth)
         } else {
-            self.growth = HEADROOM;
-            HEADROOM * (above.load / rise.max(1.0)).max(limit)
+            (HEADROOM * knee, HEADROOM)
         };
-        self.rest = if confirmed { (self.rest * 2).min(LONGEST_REST) } else { SHORTEST_REST };
+        self.rest = if confirmed { (self.rest * 2.0).min(LONGEST_REST) } else { SHORTEST_REST };
         (self.rested, self.highest, self.jumped) = (0.0, 0.0, false);
     }
 }
