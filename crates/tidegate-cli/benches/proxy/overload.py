@@ -21,7 +21,7 @@ WARM_UP, MEASURED = 2.0, 6.0
 
 
 async def offer(port: int, rate: float, fields: str) -> list[bool]:
-    """Whether each measured call was answered in time. The load goes on until the last has ended."""
+    """Whether each measured call was answered in time. The load lasts until they have ended."""
     clock, chance = asyncio.get_running_loop().time, random.Random(fields)
     start, at = clock(), 0.0
     calls = []

@@ -10,25 +10,25 @@ import asyncio
 from actors import Dependency, is_answered
 from rig import Rig
 
-# The proxy, its settings, and the route that has them.
+# The proxy, its limit, and one more line of config.
 ROWS = [
-    ("Tidegate", "`--limit 4`", "/four"),
-    ("HAProxy", "`maxconn 4`, `option abortonclose`", "/four"),
-    ("HAProxy", "`maxconn 4`", "/four-kept"),
-    ("nginx", "`limit_conn 4`", "/four"),
-    ("nginx", "`limit_conn 4`, `proxy_ignore_client_abort on`", "/four-kept"),
+    ("Tidegate", "--limit 4", ""),
+    ("HAProxy", "maxconn 4", ""),
+    ("HAProxy", "maxconn 4", "option abortonclose"),
+    ("nginx", "limit_conn 4", ""),
+    ("nginx", "limit_conn 4", "proxy_ignore_client_abort on;"),
 ]
 AFTERWARDS = 3
 
 
-async def count(name: str, path: str) -> tuple[int, int]:
+async def count(name: str, extra: str) -> tuple[int, int]:
     """The dependency's peak, and the calls that it got after the last caller had left."""
     dependency, rig = Dependency(1.0), Rig()
     async with await asyncio.start_server(dependency.serve, "127.0.0.1", rig.ports["counting"]):
         with rig:
-            port, callers = rig.proxy(name).port, []
+            port, callers = rig.proxy(name, extra).port, []
             for _ in range(200):
-                callers.append(asyncio.create_task(is_answered(port, path, "", 0.1)))
+                callers.append(asyncio.create_task(is_answered(port, "/four", "", 0.1)))
                 await asyncio.sleep(0.01)
             await asyncio.gather(*callers)
             calls = dependency.calls
@@ -40,8 +40,9 @@ async def count(name: str, path: str) -> tuple[int, int]:
 async def main() -> None:
     print(f"| proxy | true peak | calls started in the {AFTERWARDS} s after all had left |")
     print("|---|---:|---:|")
-    for name, settings, path in ROWS:
-        peak, late = await count(name, path)
+    for name, limit, extra in ROWS:
+        peak, late = await count(name, extra)
+        settings = ", ".join(f"`{line}`" for line in [limit, extra] if line)
         print(f"| {name}, {settings} | {peak} | {late} |", flush=True)
 
 

@@ -1,9 +1,9 @@
-"""Starts Tidegate, HAProxy and nginx with the same routes, and reads what each one uses. Linux only.
+"""Starts Tidegate, HAProxy and nginx with the same routes, and reads what each uses. Linux only.
 
 Each has one worker, on a core of its own, and no access log. All set the same forwarding headers
-and stream bodies both ways. `/plain`, `/tls` and `/h2` lead to one nginx origin through a limit
-that is never reached. `/shed` and `/queue` lead to a socket that never answers, through a limit of 1.
-`/four` and `/four-kept` lead to the port `counting`, through a limit of 4.
+and stream bodies both ways. `/plain`, `/tls` and `/h2` lead to one nginx origin, through a limit
+that is never reached. `/shed` and `/queue` lead to a socket that never answers, through a limit
+of 1. `/four` leads to the port `counting`, through a limit of 4.
 """
 
 import os
@@ -42,7 +42,10 @@ class Server:
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self.pid}/smaps_rollup").read_text().split("Rss:")[1].split()[0]) << 10
+        return (
+            int(Path(f"/proc/{self.pid}/smaps_rollup").read_text().split("Rss:")[1].split()[0])
+            << 10
+        )
 
     def call(self, request: bytes) -> socket.socket:
         caller = socket.create_connection(("127.0.0.1", self.port))
@@ -96,16 +99,21 @@ class Rig(ExitStack):
         self.ports = {name: free_port() for name in ["plain", "tls", "h2", "counting"]}
         self.ports["silent"] = silent.getsockname()[1]
 
-    def start(self, command: list[str], config: str, core: int, port: int, h2_port: int) -> Server:
-        text = Template((HERE / config).read_text())
+    def start(self, command: list[str], config: str, core: int, port: int, **values: object) -> int:
+        """Runs `command` on `config`, with its `$names` filled in."""
+        text = Template((HERE / config).read_text()).safe_substitute(
+            self.ports, port=port, **values
+        )
         path = self.folder / config
-        path.write_text(text.safe_substitute(self.ports, port=port, h2_port=h2_port))
-        pid = self.enter_context(running([*command, str(path)], core, port, self.folder))
-        return Server(pid, port, h2_port)
+        path.write_text(text)
+        return self.enter_context(running([*command, str(path)], core, port, self.folder))
 
     def origin(self) -> None:
-        self.start(NGINX, "origin.conf", LOAD_CORE, self.ports["plain"], self.ports["h2"])
+        self.start(NGINX, "origin.conf", LOAD_CORE, self.ports["plain"])
 
-    def proxy(self, name: str) -> Server:
+    def proxy(self, name: str, extra: str = "") -> Server:
+        """Starts one of `PROXIES`. `extra` is one more line for a peer's config."""
         port = free_port()
-        return self.start(*PROXIES[name], PROXY_CORE, port, free_port() if name == "nginx" else port)
+        h2_port = free_port() if name == "nginx" else port
+        pid = self.start(*PROXIES[name], PROXY_CORE, port, h2_port=h2_port, extra=extra)
+        return Server(pid, port, h2_port)

@@ -30,8 +30,8 @@ fn lists(headers: &HeaderMap, name: &HeaderName, item: &str) -> bool {
     items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
-/// Whether a request asks for a WebSocket, or a 101 grants one. No other upgrade is passed on: after
-/// `h2c`, a caller could send any number of calls past the gate.
+/// Whether a request asks for a WebSocket, or a 101 grants one. No other upgrade is passed on:
+/// after `h2c`, a caller could send any number of calls past the gate.
 pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
     lists(headers, &UPGRADE, "websocket") && lists(headers, &CONNECTION, "upgrade")
 }

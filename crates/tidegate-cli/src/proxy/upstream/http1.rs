@@ -26,7 +26,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    Unanswered,
+    Unanswered, Unstarted,
     download::{Download, Source},
     pool::{Pool, THREAD},
     transport::{ReadToEnd, Transport},
@@ -143,7 +143,7 @@ impl Link {
                     if error.failure() == Failure::Upload {
                         Box::pin(self.see_out(patience)).await?;
                     }
-                    Err(Box::new(Unanswered { error, unsent }))
+                    Err(Box::new(Unanswered { error, unstarted: unsent.map(Unstarted::Request) }))
                 }
             }
         }

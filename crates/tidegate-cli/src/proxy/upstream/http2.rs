@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::{
-    Unanswered, copy_head,
+    Unanswered, Unstarted,
     download::{Download, Source},
     pool::{Pool, THREAD},
     replay::Tape,
@@ -42,8 +42,8 @@ const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 /// Left to itself, h2 makes a system call for each frame.
 const READ_AHEAD: usize = 128 * 1024;
-/// A body that its caller broke off can only be ended by a reset, after which a server says no more.
-/// This is its time to stop.
+/// A body that its caller broke off can only be ended by a reset, after which a server says no
+/// more. This is its time to stop.
 const AFTER_RESET: Duration = Duration::from_secs(1);
 
 pub(super) struct Channel {
@@ -116,8 +116,7 @@ impl Lease {
         patience: Duration,
     ) -> Result<Response<Body>, Box<Unanswered>> {
         let has_body = !request.body().is_end_stream();
-        let (copy, tape) =
-            (copy_head(&request), has_body.then(|| Tape::record(request.body_mut())));
+        let tape = has_body.then(|| Tape::record(request.body_mut()));
         let host = request.headers_mut().remove(HOST);
         let path = request.uri().path_and_query().cloned();
         *request.uri_mut() =
@@ -141,8 +140,7 @@ impl Lease {
             };
         self.state.is_suspect.store(true, Relaxed);
         let body = is_ignored.then(|| tape.map_or(Some(Body::empty()), |tape| tape.rewind()));
-        let unsent = body.flatten().map(|body| Box::new(copy.map(|_| body)));
-        Err(Box::new(Unanswered { error, unsent }))
+        Err(Box::new(Unanswered { error, unstarted: body.flatten().map(Unstarted::Body) }))
     }
 }
 

@@ -30,8 +30,8 @@ pub use url::UpstreamUrl;
 
 use super::{Body, ForwardError, failure::Failure};
 
-/// A close that crossed our request on the wire is seen within a round trip, and this is longer than
-/// any. A later one came from a server that had the call.
+/// A close that crossed our request on the wire is seen within a round trip, and this is longer
+/// than any. A later one came from a server that had the call.
 const CROSSING: Duration = Duration::from_secs(1);
 
 /// The HTTP that an upstream is spoken to in. A WebSocket always uses HTTP/1.1.
@@ -108,8 +108,14 @@ pub struct Upstream(Arc<Pool>);
 /// How sending on one connection failed.
 struct Unanswered {
     error: ForwardError,
-    /// The request, if the upstream is known not to have started on it.
-    unsent: Option<Box<Request<Body>>>,
+    unstarted: Option<Unstarted>,
+}
+
+/// What is given back of a call that the upstream is known not to have started on.
+enum Unstarted {
+    Request(Box<Request<Body>>),
+    /// HTTP/2 does not give the head back.
+    Body(Body),
 }
 
 impl Upstream {
@@ -139,8 +145,9 @@ impl Upstream {
         let (mut copy, mut sent_at) = (None, None);
         let sent = match pool.take(needs) {
             Some(kept) => {
-                if request.method().is_safe() && request.body().is_end_stream() {
-                    (copy, sent_at) = (Some(copy_head(&request)), Some(Instant::now()));
+                let is_safe = request.method().is_safe() && request.body().is_end_stream();
+                if is_safe || matches!(kept, Connection::Http2(_)) {
+                    (copy, sent_at) = (Some(copy_head(&request)), is_safe.then(Instant::now));
                 }
                 Ok(kept.send(request, pool.clone(), patience))
             }
@@ -151,16 +158,30 @@ impl Upstream {
                 Err(request) => request,
                 Ok(sent) => match sent.await {
                     Ok(response) => return Ok(response),
-                    Err(failed) => {
-                        let crossed = sent_at.is_some_and(|at| at.elapsed() < CROSSING)
-                            && failed.error.failure() == Failure::Closed;
-                        failed.unsent.or(copy.filter(|_| crossed)).ok_or(failed.error)?
-                    }
+                    Err(failed) => failed.again(copy, sent_at)?,
                 },
             };
             let connection = Box::pin(pool.connect(needs)).await?;
             connection.send(*request, pool, patience).await.map_err(|failed| failed.error)
         }
+    }
+}
+
+impl Unanswered {
+    /// The request to send again, if that is safe. `sent_at` is given for one that may be repeated.
+    fn again(
+        self,
+        head: Option<Box<Request<Body>>>,
+        sent_at: Option<Instant>,
+    ) -> Result<Box<Request<Body>>, ForwardError> {
+        let crossed = self.error.failure() == Failure::Closed
+            && sent_at.is_some_and(|sent_at| sent_at.elapsed() < CROSSING);
+        let request = match self.unstarted {
+            Some(Unstarted::Request(request)) => Some(request),
+            Some(Unstarted::Body(body)) => head.map(|head| Box::new(head.map(|_| body))),
+            None => head.filter(|_| crossed),
+        };
+        request.ok_or(self.error)
     }
 }
 
@@ -188,7 +209,7 @@ fn copy_head(request: &Request<Body>) -> Box<Request<Body>> {
 
 impl<E: Into<ForwardError>> From<E> for Box<Unanswered> {
     fn from(error: E) -> Self {
-        Box::new(Unanswered { error: error.into(), unsent: None })
+        Box::new(Unanswered { error: error.into(), unstarted: None })
     }
 }
 

@@ -37,7 +37,9 @@ def record(response):
 time.sleep = sleep
 hooks = {"request": [use_up_the_rate], "response": [record]}
 client = openai.OpenAI(
-    base_url=sys.argv[1], api_key="sk-test", http_client=openai.DefaultHttpxClient(event_hooks=hooks)
+    base_url=sys.argv[1],
+    api_key="sk-test",
+    http_client=openai.DefaultHttpxClient(event_hooks=hooks),
 )
 messages = [{"role": "user", "content": "How is the water?"}]
 for chunk in client.chat.completions.create(model="any", messages=messages, stream=True):
