@@ -20,6 +20,7 @@ mod deadline;
 mod feedback;
 mod hints;
 mod layer;
+mod problem;
 mod running;
 mod service;
 mod wire;
@@ -32,8 +33,9 @@ pub use deadline::{BadTimeout, Deadline};
 pub use feedback::{Pauses, Unseen, signal_of_head};
 pub use hints::retry_hint;
 pub use layer::GateLayer;
+pub use problem::Problem;
 pub use service::{GateFuture, GateService};
-pub use wire::{Problem, Wire};
+pub use wire::Wire;
 
 #[cfg(all(doctest, feature = "reqwest"))]
 #[doc = include_str!("../../../docs/middleware.md")]

@@ -1,15 +1,14 @@
 //! The one place where a rejection, or an error of our own, becomes a response.
 
-use std::fmt::Display;
-
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde::{Serialize, Serializer};
 use tidegate::{Reason, Rejected};
+
+use crate::problem;
 
 pub(crate) const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 pub(crate) const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
@@ -64,7 +63,7 @@ impl Wire {
         let (reason, hint) = (rejected.reason(), hint_ms(rejected));
         let mut response;
         if self == Self::Http {
-            response = problem_response(status(reason), &Problem::from(rejected));
+            response = problem_response(status(reason), problem::of_rejection(rejected));
             if let Some(ms) = hint {
                 response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
                 response.headers_mut().insert(RETRY_AFTER_MS, ms.into());
@@ -84,7 +83,7 @@ impl Wire {
     /// A failure that is not a rejection, such as a 502 or a 504, in the same form.
     pub fn error(self, status: StatusCode, detail: &str) -> Response<Bytes> {
         if self == Self::Http {
-            return problem_response(status, &Summary::new(status, detail));
+            return problem_response(status, problem::of_error(status, detail));
         }
         let code = match status.as_u16() {
             400 => code::INVALID_ARGUMENT,
@@ -110,7 +109,7 @@ impl Wire {
     }
 }
 
-fn status(reason: Reason) -> StatusCode {
+pub(crate) fn status(reason: Reason) -> StatusCode {
     match reason {
         Reason::RateLimited | Reason::KeyLimit => StatusCode::TOO_MANY_REQUESTS,
         Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -126,70 +125,16 @@ fn grpc_code(reason: Reason) -> &'static str {
     }
 }
 
-fn hint_ms(rejected: &Rejected) -> Option<u64> {
+pub(crate) fn hint_ms(rejected: &Rejected) -> Option<u64> {
     rejected.retry_after().map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
-fn problem_response(status: StatusCode, problem: &impl Serialize) -> Response<Bytes> {
-    // Room for a rejection by a gate with an ordinary name.
-    let mut body = Vec::with_capacity(384);
-    serde_json::to_writer(&mut body, problem).expect("strings and numbers serialise");
-    body.push(b'\n');
-    let mut response = Response::new(body.into());
+fn problem_response(status: StatusCode, json: Vec<u8>) -> Response<Bytes> {
+    let mut response = Response::new(json.into());
     *response.status_mut() = status;
+    // A rejection's four headers, and the few that a server or proxy adds.
+    *response.headers_mut() = HeaderMap::with_capacity(6);
     let content_type = HeaderValue::from_static("application/problem+json");
     response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
-}
-
-/// The members that RFC 9457 defines.
-#[derive(Debug, Serialize)]
-struct Summary<D: Display> {
-    r#type: &'static str,
-    title: &'static str,
-    status: u16,
-    #[serde(serialize_with = "as_text")]
-    detail: D,
-}
-
-impl<D: Display> Summary<D> {
-    fn new(status: StatusCode, detail: D) -> Self {
-        let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), detail }
-    }
-}
-
-fn as_text<S: Serializer>(text: &impl Display, output: S) -> Result<S::Ok, S::Error> {
-    output.collect_str(text)
-}
-
-/// A rejection as an RFC 9457 problem, to be serialised.
-///
-/// Beside the standard members it has `gate`, `reason`, `limit`, `policy`, `scope` and, unless
-/// coming back cannot help, `retry_after_ms`.
-#[derive(Debug, Serialize)]
-pub struct Problem<'a> {
-    #[serde(flatten, bound = "")]
-    summary: Summary<&'a Rejected>,
-    gate: &'a str,
-    reason: &'static str,
-    limit: usize,
-    policy: &'static str,
-    scope: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    retry_after_ms: Option<u64>,
-}
-
-impl<'a> From<&'a Rejected> for Problem<'a> {
-    fn from(rejected: &'a Rejected) -> Self {
-        Self {
-            summary: Summary::new(status(rejected.reason()), rejected),
-            gate: rejected.gate(),
-            reason: rejected.reason().as_str(),
-            limit: rejected.limit(),
-            policy: rejected.policy().kind().as_str(),
-            scope: rejected.scope().as_str(),
-            retry_after_ms: hint_ms(rejected),
-        }
-    }
 }

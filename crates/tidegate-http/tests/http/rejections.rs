@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::{Value, json};
 use tidegate::{Builder, Gate, Policy, Rate, Rejected};
-use tidegate_http::Wire;
+use tidegate_http::{Problem, Wire};
 
 use crate::dependency::headers;
 
@@ -37,7 +37,8 @@ fn a_problem_says_who_refused_why_and_when_to_come_back() {
         serde_json::from_slice::<Value>(response.body()).unwrap(),
         json!({
             "type": "about:blank", "title": "Service Unavailable", "status": 503,
-            "detail": rejected.to_string(), "gate": "llm", "reason": "full", "limit": 2,
+            "detail": "gate \"llm\" refused the call: every slot is in use (limit 2 per process, policy shed)",
+            "gate": "llm", "reason": "full", "limit": 2,
             "policy": "shed", "scope": "process", "retry_after_ms": millis,
         })
     );
@@ -68,6 +69,23 @@ fn each_reason_has_its_status_and_code() {
             "too_large" => assert_eq!(pushback.unwrap(), "-1"),
             _ => assert_eq!(pushback, http.headers().get("retry-after-ms")),
         }
+    }
+}
+
+#[test]
+fn a_body_owes_nothing_to_the_rejection_before_it() {
+    let waiting = Gate::builder("b").limit(3).key_limit(2);
+    for rejected in [
+        second_call(shedding("a"), 2),
+        second_call(shedding("a"), 2),
+        second_call(shedding("b"), 2),
+        second_call(shedding("b").limit(3), 2),
+        second_call(shedding("b").limit(3).key_limit(2), 2),
+        second_call(waiting, 2),
+        second_call(shedding("b"), 9),
+    ] {
+        let expected = serde_json::to_string(&Problem::from(&rejected)).unwrap() + "\n";
+        assert_eq!(*Wire::Http.rejection(&rejected).body(), expected);
     }
 }
 
