@@ -216,6 +216,9 @@ impl Driver {
         if self.outage.take().is_some_and(|outage| outage.sharing) {
             rates = Some(rates::nothing());
         }
+        if self.lease.has_lapsed(now) {
+            self.herald.lapsed();
+        }
         let (slots, term, outlook) = self.lease.renew(plan.slots, &reply, sent, now);
         self.supplier.grant(Grant { slots, limit: reply.limit, term: Some(term), outlook, rates });
         self.group = Group::of(&reply);

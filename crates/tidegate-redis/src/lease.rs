@@ -46,6 +46,11 @@ impl Lease {
         if self.term.is_none_or(|term| now < term.valid_until) { self.slots } else { 0 }
     }
 
+    /// Whether the store may have given away slots that it last counted as this replica's.
+    pub fn has_lapsed(&self, now: Instant) -> bool {
+        self.told.held > 0 && self.term.is_some_and(|term| now >= term.valid_until)
+    }
+
     /// When to look at the gate again if it has no news.
     pub fn look_at(&self, now: Instant) -> Instant {
         // Waiters that give up make no news, and another replica could use their slots.

@@ -100,6 +100,14 @@ impl Herald {
         }
     }
 
+    pub fn lapsed(&self) {
+        warn!(
+            gate = self.gate,
+            "the lease ran out before it could be renewed: calls that were running then may have \
+             shared their slots with another replica's"
+        );
+    }
+
     /// `consequence` says what happens to calls meanwhile.
     pub fn unreachable(&self, error: &str, consequence: impl fmt::Display) {
         let Self { gate, store, .. } = self;

@@ -122,7 +122,7 @@ async fn a_replica_that_thaws_after_its_lease_neither_admits_nor_frees_anothers_
     dependency.until(|seen| seen.paths.len() == 2).await;
     a.process.signal(Signal::CONT);
     assert_eq!(first.await.unwrap().status, 200);
-    b.process.until("test", |gate| gate["store"]["replicas"] == 2).await;
+    a.process.logged("the lease ran out").await;
     sleep(Duration::from_millis(300)).await;
     assert_eq!(dependency.seen().paths, ["/a/hold", "/b/hold"]);
 
