@@ -7,7 +7,7 @@ use http::{Response, request::Parts};
 use tidegate::{Gate, Order, Rejected, Request};
 use tower_layer::Layer;
 
-use crate::{GateService, Pauses};
+use crate::{GateService, Pauses, spread::Spread};
 
 type Classify = dyn Fn(&Parts, Request) -> Option<Request> + Send + Sync;
 type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
@@ -24,13 +24,10 @@ type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
 /// response by then gets a 504 while it keeps its permit.
 ///
 /// It needs a tokio runtime with timers enabled.
-#[derive(Clone)]
 #[must_use]
-pub struct GateLayer(pub(crate) Arc<Config>);
+pub struct GateLayer(Spread<Config>);
 
-/// Aligned away from its `Arc`'s count, which axum's clone for every call keeps moving between cores.
 #[derive(Clone)]
-#[repr(align(128))]
 pub(crate) struct Config {
     pub gate: Gate,
     pub classify: Option<Arc<Classify>>,
@@ -41,7 +38,7 @@ pub(crate) struct Config {
 impl GateLayer {
     /// A layer over this gate, which other code may share.
     pub fn new(gate: Gate) -> Self {
-        Self(Arc::new(Config { gate, classify: None, render: None, pauses: None }))
+        Self(Spread::new(Config { gate, classify: None, render: None, pauses: None }))
     }
 
     /// A cap for a server: `limit` requests run, and up to 1,024 more wait for up to 30 s.
@@ -97,9 +94,16 @@ impl GateLayer {
         self.set(|config| config.pauses = Some(pauses))
     }
 
-    fn set(mut self, change: impl FnOnce(&mut Config)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    fn set(self, change: impl FnOnce(&mut Config)) -> Self {
+        let mut config = Config::clone(&self.0);
+        change(&mut config);
+        Self(Spread::new(config))
+    }
+}
+
+impl Clone for GateLayer {
+    fn clone(&self) -> Self {
+        Self(self.0.share())
     }
 }
 
@@ -108,7 +112,7 @@ impl<S> Layer<S> for GateLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> GateService<S> {
-        GateService { inner, layer: self.clone() }
+        GateService { inner, config: self.0.share() }
     }
 }
 

@@ -23,6 +23,7 @@ mod layer;
 mod problem;
 mod running;
 mod service;
+mod spread;
 mod wire;
 
 pub use abandon::DEFAULT_CALL_TIMEOUT;

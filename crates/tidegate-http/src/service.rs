@@ -14,20 +14,21 @@ use tokio::time::timeout_at;
 use tower_service::Service;
 
 use crate::{
-    GateBody, GateLayer, Origin, Wire,
+    GateBody, Origin, Wire,
     body::Payload,
     deadline::{BadTimeout, Deadline},
     layer::Config,
     running::{Running, Slot},
+    spread::Spread,
 };
 
 type Answer<B, E> = Result<Response<GateBody<B>>, E>;
 
-/// A service behind a gate. Made by [`GateLayer`].
-#[derive(Clone, Debug)]
+/// A service behind a gate. Made by [`GateLayer`](crate::GateLayer).
+#[derive(Clone)]
 pub struct GateService<S> {
     pub(crate) inner: S,
-    pub(crate) layer: GateLayer,
+    pub(crate) config: Spread<Config>,
 }
 
 impl<S, R, B> Service<Request<R>> for GateService<S>
@@ -51,7 +52,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<R>) -> Self::Future {
-        let config = &*self.layer.0;
+        let config = &*self.config;
         if config.classify.is_some() || Deadline::is_stated(request.headers()) {
             return self.call_on_terms(request);
         }
@@ -59,6 +60,12 @@ where
             Ok(Turn::Now(permit)) => self.start(request, Some(permit)),
             turn => self.take_turn(request, turn, None),
         }
+    }
+}
+
+impl<S> fmt::Debug for GateService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GateService").field("gate", &self.config.gate).finish_non_exhaustive()
     }
 }
 
@@ -88,7 +95,7 @@ impl<S> GateService<S> {
     where
         S: Inner<R, B>,
     {
-        let (config, (head, body)) = (&*self.layer.0, request.into_parts());
+        let (config, (head, body)) = (&*self.config, request.into_parts());
         let call = match &config.classify {
             Some(classify) => classify(&head, config.gate.request()),
             None => Some(config.gate.request()),
@@ -117,7 +124,7 @@ impl<S> GateService<S> {
         match turn {
             Ok(Turn::Now(permit)) => self.run(request, permit, deadline.as_ref()),
             Ok(Turn::Later(waiter)) => self.clone().wait(request, waiter, deadline),
-            Err(rejected) => GateFuture::ready(Ok(self.layer.0.refuse(&rejected, request))),
+            Err(rejected) => GateFuture::ready(Ok(self.config.refuse(&rejected, request))),
         }
     }
 
@@ -140,7 +147,7 @@ impl<S> GateService<S> {
             }
             Poll::Ready(match answer {
                 Ok(permit) => self.run(request, permit, deadline.as_ref()),
-                Err(rejected) => GateFuture::ready(Ok(self.layer.0.refuse(&rejected, request))),
+                Err(rejected) => GateFuture::ready(Ok(self.config.refuse(&rejected, request))),
             })
         })))
     }
@@ -177,7 +184,7 @@ impl<S> GateService<S> {
     where
         S: Inner<R, B>,
     {
-        let slot = permit.map(|permit| self.layer.0.slot(permit, &request));
+        let slot = permit.map(|permit| self.config.slot(permit, &request));
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
                 GateFuture(State::Running(Running::new(self.inner.call(request), slot)))

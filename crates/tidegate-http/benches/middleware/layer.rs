@@ -64,7 +64,7 @@ where
     type Body = B;
 }
 
-async fn calls(service: impl Contender, count: usize, names: &[&'static str]) {
+async fn calls(service: &impl Contender, count: usize, names: &[&'static str]) {
     let header =
         |name: &&'static str| (HeaderName::from_static(name), HeaderValue::from_static("x"));
     let mut headers: HeaderMap = names.iter().map(header).collect();
@@ -86,7 +86,7 @@ fn free(service: &impl Contender, threads: usize, headers: &[&'static str]) -> D
         start.wait();
         let began = Instant::now();
         // With a task budget, `load_shed` would take tokio's forced yield for a full semaphore.
-        runtime.block_on(unconstrained(calls(service.clone(), CALLS, headers)));
+        runtime.block_on(unconstrained(calls(service, CALLS, headers)));
         began.elapsed()
     };
     thread::scope(|scope| {
@@ -98,8 +98,10 @@ fn free(service: &impl Contender, threads: usize, headers: &[&'static str]) -> D
 fn queued(service: &impl Contender) -> Duration {
     runtime().block_on(async {
         let began = Instant::now();
-        let tasks: JoinSet<_> =
-            (0..TASKS).map(|_| calls(service.clone(), CALLS / TASKS, &[])).collect();
+        let tasks: JoinSet<_> = (0..TASKS)
+            .map(|_| service.clone())
+            .map(|service| async move { calls(&service, CALLS / TASKS, &[]).await })
+            .collect();
         tasks.join_all().await;
         began.elapsed()
     })
