@@ -156,9 +156,10 @@ fn compare(name: &str, clients: &mut [Client], request: &str, expected: &str) ->
     let (direct, gated) = (medians[0], medians[1]);
     let wide =
         medians.get(2).map(|wide| format!("{wide:.1?} ({:.2}x)", gated.div_duration_f64(*wide)));
-    let (added, ratio) = (gated.saturating_sub(direct), gated.div_duration_f64(direct));
+    let sign = if gated < direct { "-" } else { "" };
+    let (added, ratio) = (gated.abs_diff(direct), gated.div_duration_f64(direct));
     let wide = wide.unwrap_or_default();
-    println!("| {name} | {direct:.1?} | {gated:.1?} | {added:.1?} | {ratio:.2}x | {wide} |");
+    println!("| {name} | {direct:.1?} | {gated:.1?} | {sign}{added:.1?} | {ratio:.2}x | {wide} |");
     Ok(())
 }
 
