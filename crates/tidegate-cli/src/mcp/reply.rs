@@ -12,6 +12,8 @@ use super::{
 
 /// Where a rejection's facts are, in a result's `_meta` or an error's `data`.
 const FACTS: &str = "tidegate/rejection";
+/// The members of a problem that describe an HTTP response, and not the rejection.
+const HTTP_ONLY: [&str; 4] = ["type", "title", "status", "detail"];
 /// MCP has no code for overload, and asks that new ones lie outside JSON-RPC's reserved range.
 const REJECTED: i32 = 429;
 
@@ -64,7 +66,11 @@ pub(super) fn rejection(call: &Message, rejected: &Rejected) -> Vec<u8> {
         None => "Sending the same call again will not help.",
     };
     let text = format!("The tool did not run: {rejected}. {advice}");
-    let facts = json!({ FACTS: Problem::from(rejected) });
+    let mut problem = json!(Problem::from(rejected));
+    if let Some(members) = problem.as_object_mut() {
+        members.retain(|name, _| !HTTP_ONLY.contains(&name.as_str()));
+    }
+    let facts = json!({ FACTS: problem });
     // Before 2026-07-28, the only result that such a request may get is a task.
     if call.wants_task && !call.modern {
         let error = json!({ "code": REJECTED, "message": text, "data": facts });

@@ -31,8 +31,9 @@ function prepare(client) {
   };
   // The SDK's own handler loses a notification that is read together with the result.
   client.setNotificationHandler(types.ProgressNotificationSchema, ({ params }) => {
-    seen.progress.push(params);
-    listeners.get(params.progressToken)?.();
+    const occupier = listeners.get(params.progressToken);
+    if (occupier) occupier();
+    else seen.progress.push(params);
   });
 }
 
@@ -126,7 +127,6 @@ for (const { name, execution } of (await send("tools/list")).tools) {
   if (notice) seen.notices[name] = await notice;
 }
 seen.requests.push(await send("resources/unsubscribe", { uri }));
-seen.progress = seen.progress.filter(({ progressToken }) => progressToken in inputs);
 holder.abort();
 await client.close();
 

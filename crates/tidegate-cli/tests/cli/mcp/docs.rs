@@ -36,8 +36,5 @@ async fn the_rejection_is_as_shown() {
     let shown = shown.replace("250ms", &format!("{:?}", std::time::Duration::from_millis(wait)));
     let shown: Value = serde_json::from_str(&shown.replace(": 250", &format!(": {wait}"))).unwrap();
 
-    assert_eq!(rejection["result"]["content"], shown["content"]);
-    for (fact, value) in shown["_meta"]["tidegate/rejection"].as_object().unwrap() {
-        assert_eq!(facts(&rejection)[fact], *value);
-    }
+    assert_eq!(rejection["result"], shown);
 }

@@ -42,7 +42,7 @@ async fn report_of(client: &[String], servers: Value) -> Value {
 /// A server over one transport, and the ways to reach it.
 enum Server {
     Stdio(Words),
-    Http { url: String, _process: Child, proxies: Vec<Tidegate> },
+    Http { url: String, _process: Box<Child>, proxies: Vec<Tidegate> },
 }
 
 impl Server {
@@ -54,7 +54,11 @@ impl Server {
         let mut process = command(&words).arg("http").stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let port = soon("the server's port", lines.next_line()).await.unwrap().unwrap();
-        Self::Http { url: format!("http://127.0.0.1:{port}"), _process: process, proxies: vec![] }
+        Self::Http {
+            url: format!("http://127.0.0.1:{port}"),
+            _process: process.into(),
+            proxies: vec![],
+        }
     }
 
     fn direct(&self) -> Value {
