@@ -133,8 +133,15 @@ impl Lease {
                     return Err(ForwardError::from(Failure::Upload).unseen().into());
                 }
                 Ok(Err(failed)) => {
-                    let is_ignored = failed.message().is_some() || is_refusal(failed.error());
-                    (failed.into_error().into(), is_ignored)
+                    let cause =
+                        causes(failed.error()).find_map(|cause| cause.downcast_ref::<h2::Error>());
+                    let is_ignored = failed.message().is_some() || cause.is_some_and(is_refusal);
+                    // A reset is the server's word on this call, where a close may have crossed it.
+                    if cause.is_some_and(h2::Error::is_reset) {
+                        (Failure::Protocol.because(failed.into_error()), is_ignored)
+                    } else {
+                        (failed.into_error().into(), is_ignored)
+                    }
                 }
                 Err(_) => (Failure::Silent.into(), false),
             };
@@ -146,14 +153,13 @@ impl Lease {
 
 /// Whether the server has said that it did not start on the call. That is routine, since many
 /// retire a connection after so many calls. RFC 9113, section 8.7.
-fn is_refusal(error: &hyper::Error) -> bool {
-    let mut errors = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
-    errors.any(|error| match error.reason() {
+fn is_refusal(error: &h2::Error) -> bool {
+    match error.reason() {
         Some(h2::Reason::REFUSED_STREAM) => error.is_remote(),
         // h2 gives this only to the streams beyond the last that the GOAWAY names.
         Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
         _ => false,
-    })
+    }
 }
 
 impl Drop for Lease {

@@ -44,7 +44,7 @@ async fn a_head_that_is_too_large_is_a_431() {
 #[tokio::test]
 async fn a_head_that_trickles_or_never_starts_is_cut_off() {
     let dependency = Dependency::start().await;
-    let flags = "--limit 1 --header-timeout 500ms --idle-timeout 1h";
+    let flags = "--limit 1 --header-timeout 1s --idle-timeout 1h";
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
     let mut kept = Peer::get(address, "/").await;
     kept.until("\r\n\r\nok").await;
@@ -65,7 +65,7 @@ async fn a_head_that_trickles_or_never_starts_is_cut_off() {
 #[tokio::test]
 async fn idle_connections_are_closed_and_calls_that_wait_or_run_are_not() {
     let dependency = Dependency::start().await;
-    let flags = "--limit 1 --exempt /free --idle-timeout 300ms --stall-timeout 300ms";
+    let flags = "--limit 1 --exempt /free --idle-timeout 1s --stall-timeout 1s";
     let (proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
     let mut http2 = Http2::connect(address).await;
     let (mut running, waiting) = (Peer::get(address, "/hold").await, http2.get("/hold"));

@@ -85,7 +85,7 @@ async fn calls_share_an_upstream_connection_until_it_has_no_streams_left() {
 }
 
 #[tokio::test]
-async fn a_post_goes_again_only_if_the_upstream_says_that_it_never_started() {
+async fn a_call_goes_again_only_if_the_upstream_says_that_it_never_started() {
     let upstream = Listener::bind().await;
     let (_proxy, address) =
         Tidegate::proxy(&upstream.url(), "--limit 1 --threads 1 --upstream-http 2").await;
@@ -125,6 +125,8 @@ async fn a_post_goes_again_only_if_the_upstream_says_that_it_never_started() {
     assert_eq!(post("/first").await.status, 200);
     assert!(post("/refused").await.body == pattern(40_000));
     assert_eq!(post("/failed").await.status, 502);
+    assert_eq!(get(address, "/first").await.status, 200);
+    assert_eq!(get(address, "/failed").await.status, 502);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
 use super::peer::{Listener, OK, Peer, holds, pattern, with};
-use crate::harness::{Dependency, Tidegate, get, send};
+use crate::harness::{Dependency, Tidegate, from_repository, get, send};
 
 #[tokio::test]
 async fn twelve_calls_at_a_limit_of_four_are_four_admitted_and_eight_shed() {
@@ -140,4 +140,22 @@ async fn a_caller_is_told_to_continue_only_once_it_is_admitted() {
     assert!(!server.until("hello").await.contains("expect"));
     server.write(OK).await;
     assert_eq!(caller.status().await, 200);
+}
+
+#[tokio::test]
+async fn the_command_and_the_rejection_in_the_docs_are_real() {
+    let page = from_repository("docs/proxy.md");
+    let after = |mark| page.split_once(mark).unwrap().1.split_once("```").unwrap().0;
+    let flags = after("```sh\ntidegate proxy --upstream http://127.0.0.1:11434");
+    let dependency = Dependency::start().await;
+    let (_proxy, address) =
+        Tidegate::proxy(&dependency.url(), &format!("{flags} --policy shed")).await;
+    let _running = join_all((0..4).map(|_| Peer::get(address, "/hold"))).await;
+    dependency.until(|seen| seen.running == 4).await;
+    assert_eq!(get(address, "/api/tags").await.status, 200);
+    let head = Peer::get(address, "/").await.head().await;
+    for line in after("```http\n").lines() {
+        // The hints have jitter.
+        assert!(head.contains(line.trim_end_matches(char::is_numeric)), "{line} is not in {head}");
+    }
 }

@@ -17,7 +17,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::harness::{self, Body, Dependency, Reply, Tidegate, full, soon};
+use crate::harness::{self, Body, ConfigFile, Dependency, Reply, Tidegate, full, soon};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -145,12 +145,7 @@ pub fn with(path: &str, headers: &[(&str, &str)]) -> Request<Bytes> {
 
 /// A proxy with this config file.
 pub async fn configured(config: &str) -> (Tidegate, SocketAddr) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("listen = '127.0.0.1:0'\nadmin = '127.0.0.1:0'\n{config}"))
-        .unwrap();
-    let proxy = Tidegate::start(&["proxy", "--config", file.path().to_str().unwrap()]);
-    let address = proxy.address("proxy").await;
-    (proxy, address)
+    ConfigFile::new(config).proxy(&[]).await
 }
 
 /// Waits until the gate named `default` has this many calls running and waiting.
