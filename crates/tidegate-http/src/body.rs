@@ -57,9 +57,9 @@ pub(crate) struct Held {
     pub permit: Permit,
     /// `None` after a 101: a handshake's time says nothing of the dependency's capacity.
     signal: Option<Signal>,
-    /// The bytes to come, if that is known. hyper drops a body that has reached its
-    /// `Content-Length` without polling it to its end.
-    pub left: Option<u64>,
+    /// The bytes to come, or more than ever will if that is not known. hyper drops a body that has
+    /// reached its `Content-Length` without polling it to its end.
+    left: u64,
     pub pace: Pace,
 }
 
@@ -72,11 +72,11 @@ impl Held {
         if left.is_none() {
             pace.start();
         }
-        Self { permit, signal: Some(signal), left, pace }
+        Self { permit, signal: Some(signal), left: left.unwrap_or(u64::MAX), pace }
     }
 
     pub fn upgraded(permit: Permit) -> Self {
-        Self { permit, signal: None, left: Some(0), pace: Pace::default() }
+        Self { permit, signal: None, left: 0, pace: Pace::default() }
     }
 
     /// Takes note of what `body` gave, and says whether that was its end.
@@ -91,7 +91,7 @@ impl Held {
             Some(Err(_)) => Some(Signal::Failed),
             Some(Ok(frame)) => match frame.data_ref() {
                 Some(data) if !body.is_end_stream() => {
-                    self.left = self.left.map(|left| left.saturating_sub(data.len() as u64));
+                    self.left = self.left.saturating_sub(data.len() as u64);
                     self.pace.tick();
                     return false;
                 }
@@ -136,18 +136,16 @@ impl<B: Payload> GateBody<B> {
         self.held.take().map(|held| held.permit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self) {
-        if self.held.is_some()
-            && let Some(Held { permit, signal: Some(signal), .. }) = self.held.take()
-        {
+        if let Some(Held { permit, signal: Some(signal), .. }) = self.held.take() {
             permit.report(signal);
         }
     }
 
     /// Whether the work behind it has yet to be seen to end.
     pub(crate) fn is_under_way(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| held.left != Some(0))
+        self.held.as_ref().is_some_and(|held| held.left > 0)
     }
 
     /// Drops the service's body, which is its signal to stop, and keeps the permit.
@@ -192,7 +190,7 @@ impl<B: Payload> Body for GateBody<B> {
         };
         let Some(held) = &mut this.held else { return Pin::new(body).poll_frame(cx) };
         // Marked as over while it is polled: a panic then ends the call instead of abandoning it.
-        let before = (held.left.replace(0), held.signal.take());
+        let before = (std::mem::take(&mut held.left), held.signal.take());
         let polled = Pin::new(&mut *body).poll_frame(cx);
         (held.left, held.signal) = before;
         match &polled {
@@ -227,6 +225,9 @@ impl<B: Payload> Body for GateBody<B> {
 impl<B: Payload> Drop for GateBody<B> {
     #[inline]
     fn drop(&mut self) {
+        if self.held.is_none() {
+            return;
+        }
         if self.is_under_way() {
             abandon::body(abandon::Unread::new(std::mem::take(self)));
         } else {

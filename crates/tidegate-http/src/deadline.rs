@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::time::Instant;
 
 use crate::hints::seconds;
@@ -34,12 +34,14 @@ enum Header {
 impl Header {
     const ALL: [Self; 3] = [Self::Tidegate, Self::Grpc, Self::StainlessRead];
 
-    const fn name(self) -> &'static str {
-        match self {
-            Self::Tidegate => "tidegate-timeout",
-            Self::Grpc => "grpc-timeout",
-            Self::StainlessRead => "x-stainless-read-timeout",
-        }
+    #[inline]
+    fn name(self) -> &'static HeaderName {
+        static NAMES: [HeaderName; 3] = [
+            HeaderName::from_static("tidegate-timeout"),
+            HeaderName::from_static("grpc-timeout"),
+            HeaderName::from_static("x-stainless-read-timeout"),
+        ];
+        &NAMES[self as usize]
     }
 
     fn read(self, value: &HeaderValue) -> Option<Duration> {
@@ -103,7 +105,7 @@ impl Deadline {
     /// One pass over a request's few names, which costs less than hashing these three.
     #[inline]
     pub(crate) fn is_stated(headers: &HeaderMap) -> bool {
-        headers.keys().any(|name| Header::ALL.iter().any(|header| header.name() == name.as_str()))
+        headers.keys().any(|name| Header::ALL.iter().any(|header| header.name() == name))
     }
 
     /// `None`, and no clock is read, unless the request states a timeout.

@@ -25,7 +25,7 @@ pub(crate) struct Slot<E> {
 
 impl<E> Slot<E> {
     /// Hands the permit to the response's body, or gives it back if the call is over.
-    #[inline]
+    #[inline(always)]
     pub fn answered<B: Payload>(
         self,
         result: Result<Response<B>, E>,
@@ -91,7 +91,7 @@ impl<B: Payload, E> Running<B, E> {
 impl<B: Payload, E> Future for Running<B, E> {
     type Output = Result<Response<GateBody<B>>, E>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Taken out while it is polled: a panic then ends the call instead of abandoning it.
         let mut call = self.call.take().expect("a call was polled after it had completed");

@@ -266,7 +266,7 @@ impl<B: Payload, E: Send> GateFuture<B, E> {
 impl<B: Payload, E> Future for GateFuture<B, E> {
     type Output = Answer<B, E>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer<B, E>> {
         loop {
             match &mut self.0 {

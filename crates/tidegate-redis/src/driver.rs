@@ -250,8 +250,10 @@ impl Driver {
             self.lease.assume(slots);
             let outlook = Outlook { exhausted: true, ..Outlook::default() };
             self.supplier.grant(Grant { slots, limit, term: None, outlook, rates });
-            let consequence = format_args!("going on with {share} of the {limit} slots");
-            self.herald.unreachable(&outage.error, consequence);
+            self.herald.unreachable(
+                &outage.error,
+                format_args!("going on with {share} of the {limit} slots"),
+            );
         } else {
             self.supplier.cut_off();
             self.herald.unreachable(&outage.error, "calls without a leased slot are refused");
