@@ -1,2 +1,3 @@
 # shellcheck shell=bash
 need shellcheck shellcheck
+python_env lint scripts/setup/lint.txt

@@ -59,3 +59,9 @@ pub use task::{
     Shutdown, Split, Task, TaskScope, current,
 };
 pub use wait::{Turn, Waiter};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/policies.md")]
+struct Guides;
