@@ -25,7 +25,10 @@ struct Service {
     failed_once: Mutex<HashSet<u64>>,
 }
 
-async fn user(State(service): State<Arc<Service>>, Path(id): Path<u64>) -> Result<String, StatusCode> {
+async fn user(
+    State(service): State<Arc<Service>>,
+    Path(id): Path<u64>,
+) -> Result<String, StatusCode> {
     let _place = service.places.try_acquire().map_err(|_| StatusCode::TOO_MANY_REQUESTS)?;
     tokio::task::yield_now().await;
     if id.is_multiple_of(100) && service.failed_once.lock().unwrap().insert(id) {

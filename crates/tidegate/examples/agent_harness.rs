@@ -40,13 +40,18 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let split = gate.fan_out(["search"; 12], tool).await.split();
     println!("{} results from {} tasks", split.done.len(), STARTED.load(SeqCst));
     for call in &split.deferred {
-        println!("call {} is deferred: retry in {:?}", call.index, call.retry_after().unwrap_or_default());
+        println!(
+            "call {} is deferred: retry in {:?}",
+            call.index,
+            call.retry_after().unwrap_or_default()
+        );
     }
     assert_eq!((split.done.len(), split.deferred.len(), STARTED.load(SeqCst)), (4, 8, 4));
 
     println!("\nNow with an abort, an error, a panic, a passed deadline and a shutdown:");
     let aborted = gate.spawn(tool("hangs")).await?;
-    let calls = gate.fan_out(["fails", "panics", "hangs", "search"], tool).timeout(Duration::from_secs(1));
+    let calls =
+        gate.fan_out(["fails", "panics", "hangs", "search"], tool).timeout(Duration::from_secs(1));
     let abort = async {
         sleep(Duration::from_millis(100)).await;
         aborted.abort();

@@ -39,7 +39,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let cpu = Gate::new(cores);
     let mut sums = Vec::new();
     for chunk in 0..32u64 {
-        sums.push(cpu.spawn_blocking(move || (0..200_000).map(|n| (n ^ chunk) % 7).sum::<u64>()).await?);
+        sums.push(
+            cpu.spawn_blocking(move || (0..200_000).map(|n| (n ^ chunk) % 7).sum::<u64>()).await?,
+        );
     }
     for sum in sums {
         sum.await?;

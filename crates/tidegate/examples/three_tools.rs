@@ -34,7 +34,11 @@ async fn run(call: Call) -> Result<String, String> {
         // It sets no deadline. It inherits its parent's, less a margin in which to answer.
         Call::SubAgent => {
             let found = SEARCH.fan_out([2, 5, 90], takes).await.partial();
-            Ok(format!("{} of 3 searches, with {:?} to spare", found.len(), tidegate::current().time_left()))
+            Ok(format!(
+                "{} of 3 searches, with {:?} to spare",
+                found.len(),
+                tidegate::current().time_left()
+            ))
         }
     }
 }
@@ -42,7 +46,8 @@ async fn run(call: Call) -> Result<String, String> {
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() {
     use Call::{Browse, Search, SubAgent};
-    let (calls, start) = ([Browse, Browse, Browse, Browse, Search, Search, SubAgent], Instant::now());
+    let (calls, start) =
+        ([Browse, Browse, Browse, Browse, Search, Search, SubAgent], Instant::now());
 
     let report = AGENTS
         .fan_out(calls, run)
@@ -58,5 +63,14 @@ async fn main() {
         println!("{call:?}: {outcome:?}");
     }
     assert_eq!(start.elapsed(), Duration::from_secs(20));
-    assert!(matches!(report[2..], [Outcome::Abandoned, Outcome::NotStarted(_), Outcome::Done(_), Outcome::Done(_), Outcome::Done(_)]));
+    assert!(matches!(
+        report[2..],
+        [
+            Outcome::Abandoned,
+            Outcome::NotStarted(_),
+            Outcome::Done(_),
+            Outcome::Done(_),
+            Outcome::Done(_)
+        ]
+    ));
 }

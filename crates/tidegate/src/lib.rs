@@ -61,7 +61,11 @@ pub use task::{
 pub use wait::{Turn, Waiter};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/library.md")]
-#[doc = include_str!("../../../docs/policies.md")]
-struct Guides;
+mod guides {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/library.md")]
+    struct Library;
+    #[doc = include_str!("../../../docs/policies.md")]
+    struct Policies;
+}

@@ -18,9 +18,10 @@ pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
 /// The engine's state is some twenty cache lines. Two cores that take strict turns at it spend
 /// their time moving those lines, so it is faster for both if one does several steps in a row.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    const TRIES: u32 = if cfg!(test) { 0 } else { 8 };
+    const TRIES: u32 = 8;
     const SPINS: u32 = 128;
-    for _ in 0..TRIES {
+    // Under loom every try would be one more step to interleave.
+    for _ in (0..TRIES).filter(|_| !cfg!(test)) {
         if let Ok(guard) = mutex.try_lock() {
             return guard;
         }

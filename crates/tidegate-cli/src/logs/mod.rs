@@ -66,7 +66,8 @@ pub(crate) fn start(flags: &LogFlags, default: Level) -> Logs {
     let ours = Targets::new().with_target("tidegate", level);
     let writer = Writer::start();
     let for_layer = writer.clone();
-    let lines = fmt::layer().with_writer(move || for_layer.clone()).with_target(false);
+    let lines =
+        fmt::layer().with_writer(move || for_layer.clone()).with_target(false).with_ansi(false);
     let lines = match flags.log_format {
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),

@@ -108,8 +108,9 @@ impl Server {
         self.try_run(line).unwrap()
     }
 
+    /// A server that changes its role cuts its clients off, and has then said nothing.
     pub fn says(&self, line: &str, text: &str) -> bool {
-        self.run::<String>(line).contains(text)
+        self.try_run::<String>(line).is_ok_and(|answer| answer.contains(text))
     }
 
     /// The commands that it has run, those within scripts included.

@@ -42,7 +42,8 @@ fn a_release_that_races_a_cancel_always_reaches_the_next_waiter() {
         let start = Barrier::new(2);
         std::thread::scope(|threads| {
             threads.spawn(|| (start.wait(), drop(held)));
-            (start.wait(), drop(cancelled));
+            start.wait();
+            drop(cancelled);
         });
         assert!(next.into_iter().all(|mut waiter| poll(&mut waiter).unwrap().is_ok()));
     }

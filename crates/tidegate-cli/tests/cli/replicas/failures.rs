@@ -145,7 +145,7 @@ async fn a_clean_exit_returns_slots_at_once() {
 
     dependency.release(1);
     assert_eq!((call.await.unwrap().status, a.process.exit().await), (200, Some(0)));
-    assert!(!server.says("GET tidegate:v1:{test}", "\"held\""));
+    assert!(!server.run::<String>("GET tidegate:v1:{test}").contains("\"held\""));
 }
 
 #[tokio::test]

@@ -47,12 +47,14 @@ pub(super) struct Line<T, E> {
     pub behind: VecDeque<Pending<T, E>>,
 }
 
+pub(super) type Finished<T, O, E> = VecDeque<(usize, Outcome<T, O, E>)>;
+
 pub(super) struct Board<T, O, E> {
     /// Each has a feeder, which removes it when it is empty.
     pub lines: HashMap<LineId, Line<T, E>>,
     pub running: Slab<(usize, Arc<Job>)>,
     pub backing_off: Slab<Pending<T, E>>,
-    pub finished: VecDeque<(usize, Outcome<T, O, E>)>,
+    pub finished: Finished<T, O, E>,
     /// The items that are running or backing off, or on their way there or back.
     pub started: usize,
     pub ended: bool,

@@ -14,7 +14,7 @@ use tracing::Span;
 
 use super::{
     FanOut, Outcome,
-    board::{Board, Pending},
+    board::{Board, Finished, Pending},
     workers::Shared,
 };
 use crate::{
@@ -43,7 +43,7 @@ pub struct Outcomes<S: Stream, F, O, E, R> {
     delivered: usize,
     pub(super) read_all: bool,
     /// Taken from the board all at once, so that most outcomes cost no lock.
-    collected: VecDeque<(usize, Outcome<S::Item, O, E>)>,
+    collected: Finished<S::Item, O, E>,
 }
 
 // Nothing in it is pinned in place.
