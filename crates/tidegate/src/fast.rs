@@ -24,6 +24,7 @@ use std::{
 use crate::{
     Signal,
     engine::{Hold, Loan},
+    holders::HolderId,
     shared::Core,
     sync::{Arc, AtomicU64},
 };
@@ -63,19 +64,20 @@ impl Word {
     /// The gate may be freed as soon as this succeeds. That is allowed while `&self` is still in
     /// scope because `Word` is nothing but an atomic, as with the count in an `Arc`.
     #[inline]
-    fn give(&self, weight: u32) -> bool {
-        let give = |word: u64| (word < LOCKED).then(|| word + u64::from(weight));
+    fn give(&self, weight: usize) -> bool {
+        let give = |word: u64| (word < LOCKED).then(|| word + weight as u64);
         self.0.fetch_update(Release, Relaxed, give).is_ok()
     }
 }
 
 /// Weight that a gate counts as in flight, given back on drop.
+///
+/// Every field is a whole word. Narrower ones make the processor stall whenever a permit is moved.
 pub(crate) struct Claim {
     core: NonNull<Core>,
     hold: Hold,
     /// Its entry among the gate's holders, if it has one.
-    pub holder: Option<u32>,
-    pub signal: Option<Signal>,
+    pub holder: Option<HolderId>,
 }
 
 // SAFETY: a claim is a shared reference to `Core` in all but name, and `Core` is `Send + Sync`.
@@ -89,7 +91,7 @@ impl Claim {
     pub fn new(core: &Arc<Core>, hold: Hold) -> Self {
         // SAFETY: an `Arc` is never null. Its raw pointer, unlike a reference, reaches its counts.
         let core = unsafe { NonNull::new_unchecked(Arc::as_ptr(core).cast_mut()) };
-        Self { core, hold, holder: None, signal: None }
+        Self { core, hold, holder: None }
     }
 
     pub fn hold(&self) -> &Hold {
@@ -114,15 +116,30 @@ impl Claim {
         Arc::clone(&borrowed)
     }
 
+    /// Dropping it, with word of how the call went.
+    #[inline]
+    pub fn report(self, signal: Signal) {
+        ManuallyDrop::new(self).release(Some(signal));
+    }
+
+    /// Only once, as the last use of the claim.
+    #[inline]
+    fn release(&self, signal: Option<Signal>) {
+        let plain = self.hold.since.is_none() && self.holder.is_none();
+        if !(plain && self.core().word.give(self.hold.weight)) {
+            self.release_under_lock(signal);
+        }
+    }
+
     #[inline(never)]
-    fn release_under_lock(&self) {
+    fn release_under_lock(&self, signal: Option<Signal>) {
         // The lock is still in use after the weight has gone, hence a counted reference.
         let core = self.share_core();
         if let Some(holder) = self.holder {
             core.holders.remove(holder);
         }
         if self.hold.since.is_some() || !core.word.give(self.hold.weight) {
-            core.release(&self.hold, self.signal);
+            core.release(&self.hold, signal);
         }
     }
 }
@@ -130,9 +147,6 @@ impl Claim {
 impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
-        let plain = self.hold.since.is_none() && self.holder.is_none();
-        if !(plain && self.core().word.give(self.hold.weight)) {
-            self.release_under_lock();
-        }
+        self.release(None);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    num::NonZeroUsize,
     panic::Location,
     sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
@@ -37,10 +38,20 @@ fn as_text<S: serde::Serializer>(location: &Location<'_>, out: S) -> Result<S::O
     out.collect_str(location)
 }
 
+/// Never zero, so that a permit's optional one is a single word.
+#[derive(Clone, Copy)]
+pub(crate) struct HolderId(NonZeroUsize);
+
+impl HolderId {
+    fn index(self) -> usize {
+        self.0.get() - 1
+    }
+}
+
 pub(crate) struct Entry {
     pub label: Option<Cow<'static, str>>,
     pub location: &'static Location<'static>,
-    pub weight: u32,
+    pub weight: usize,
     pub since: Instant,
     /// Dangling for a labelled permit.
     pub job: Weak<Job>,
@@ -69,18 +80,17 @@ impl Holders {
         unpoisoned(self.entries.lock())
     }
 
-    /// There are never more entries than twice the largest limit, which fits.
-    pub fn insert(&self, entry: Entry) -> u32 {
-        self.entries().insert(entry) as u32
+    pub fn insert(&self, entry: Entry) -> HolderId {
+        HolderId(NonZeroUsize::MIN.saturating_add(self.entries().insert(entry)))
     }
 
-    pub fn relabel(&self, id: u32, label: Cow<'static, str>) {
-        self.entries()[id as usize].label = Some(label);
+    pub fn relabel(&self, id: HolderId, label: Cow<'static, str>) {
+        self.entries()[id.index()].label = Some(label);
     }
 
     /// Returns its label.
-    pub fn remove(&self, id: u32) -> Option<Cow<'static, str>> {
-        self.entries().remove(id as usize).label
+    pub fn remove(&self, id: HolderId) -> Option<Cow<'static, str>> {
+        self.entries().remove(id.index()).label
     }
 
     /// The running tasks of this gate and of those within it.
@@ -98,7 +108,7 @@ impl Holders {
         let holder = |(_, entry): (usize, &Entry)| Holder {
             label: entry.label.clone(),
             age: now.saturating_duration_since(entry.since),
-            weight: entry.weight as usize,
+            weight: entry.weight,
             location: entry.location,
         };
         let mut holders: Vec<_> = self.entries().iter().map(holder).collect();

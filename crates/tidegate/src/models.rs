@@ -64,8 +64,8 @@ fn cancel_against_grant() {
         drop(block_on(next).unwrap());
         release.join().unwrap();
         cancel.join().unwrap();
-        assert_idle(&gate, 2);
-        assert_eq!(gate.stats().left, 1);
+        // The cancelled call has one outcome: it left, or it had been handed its slot.
+        assert_idle(&gate, 3 - gate.stats().left);
     });
 }
 
@@ -76,6 +76,23 @@ fn release_against_enqueue() {
         let (held, used) = (fast_permit(&gate), dependency.clone());
         let release = thread::spawn(move || used.use_under(held));
         dependency.use_under(block_on(gate.acquire()).unwrap());
+        release.join().unwrap();
+        assert_idle(&gate, 2);
+    });
+}
+
+#[test]
+fn hand_over_against_a_look() {
+    loom::model(|| {
+        let (gate, dependency) = (gate(1), Exclusive::new());
+        let (held, mut next, used) = (fast_permit(&gate), waiter(&gate), dependency.clone());
+        let release = thread::spawn(move || used.use_under(held));
+        let permit = match poll(&mut next) {
+            Poll::Ready(answer) => answer.unwrap(),
+            Poll::Pending => block_on(next).unwrap(),
+        };
+        assert!(permit.0.hold().since.is_none(), "the model must exercise the hand-over");
+        dependency.use_under(permit);
         release.join().unwrap();
         assert_idle(&gate, 2);
     });

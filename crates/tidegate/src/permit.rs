@@ -27,8 +27,9 @@ pub struct Permit(pub(crate) Claim);
 
 impl Permit {
     /// Gives the slots back and says how the call went. An adaptive limit learns only from this.
-    pub fn report(mut self, signal: Signal) {
-        self.0.signal = Some(signal);
+    #[inline]
+    pub fn report(self, signal: Signal) {
+        self.0.report(signal);
     }
 
     /// Replaces the call's estimated [`cost`](crate::Request::cost) with what it really cost.
@@ -42,7 +43,7 @@ impl Permit {
 
     /// The slots that it holds.
     pub fn weight(&self) -> usize {
-        self.0.hold().weight as usize
+        self.0.hold().weight
     }
 
     /// Lists the permit in [`Gate::holders`](crate::Gate::holders) under this label.

@@ -38,10 +38,7 @@ impl Terms {
     /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.
     #[inline]
     pub fn may_skip_lock(&self) -> bool {
-        let call = &self.call;
-        call.key.is_none()
-            && call.bytes == 0
-            && call.cost == 0
+        self.call.is_plain()
             && self.timeout > 0
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())
     }

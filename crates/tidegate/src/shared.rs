@@ -2,7 +2,10 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
     time::Duration,
 };
 
@@ -10,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::{
     Gate, Key, Settings, Signal,
-    engine::{Engine, Hold, LevelId, Nanos, nanos},
+    engine::{Engine, Hold, LevelId, Nanos, Ticket, nanos},
     fast::Word,
     holders::Holders,
     settings::Rules,
@@ -19,15 +22,35 @@ use crate::{
     wait::Watch,
 };
 
+/// A waiter whose notice was overwritten before it looked takes the lock instead.
+const NOTICES: usize = if cfg!(test) { 1 } else { 64 };
+
 /// A gate and all those within it.
 pub(crate) struct Family {
     state: Mutex<State>,
     epoch: Instant,
+    /// The numbers of tickets that have lately been handed their slots. See `engine::handover`.
+    notices: [sync::AtomicU64; NOTICES],
 }
 
 impl Family {
+    #[inline]
+    fn read_clock(&self, engine: &mut Engine) -> Now {
+        let instant = Instant::now();
+        engine.advance(nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1));
+        Now { instant, engine: engine.now() }
+    }
+
+    /// False says nothing.
+    #[inline]
+    pub fn has_handed_over(&self, ticket: Ticket) -> bool {
+        self.notices[ticket.id % NOTICES].load(Acquire) == ticket.number as u64
+    }
     /// For the shared timer, which touches no count and so need not reclaim a loan.
-    pub fn with_watch<T>(&self, change: impl FnOnce(&mut Option<Watch>, &mut Engine) -> T) -> T {
+    pub fn with_watch<T>(
+        &self,
+        change: impl FnOnce(&mut Option<Box<Watch>>, &mut Engine) -> T,
+    ) -> T {
         let mut guard = sync::lock(&self.state);
         let State { engine, watch, .. } = &mut *guard;
         let result = change(watch, engine);
@@ -40,7 +63,7 @@ impl Family {
 
 struct State {
     engine: Engine,
-    watch: Option<Watch>,
+    watch: Option<Box<Watch>>,
     /// Gates that have lost their last handle, kept alive for their permits. See `fast`.
     orphans: Vec<Arc<Core>>,
 }
@@ -74,7 +97,8 @@ impl Core {
                     Engine::new(seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed));
                 let level = engine.add_level(name.clone(), None, rules);
                 let state = Mutex::new(State { engine, watch: None, orphans: Vec::new() });
-                (Arc::new(Family { state, epoch: Instant::now() }), level)
+                let notices = std::array::from_fn(|_| sync::AtomicU64::new(0));
+                (Arc::new(Family { state, epoch: Instant::now(), notices }), level)
             }
         };
         Self {
@@ -97,6 +121,7 @@ impl Core {
     }
 
     /// The engine, with true counts but whatever time it last saw.
+    #[inline]
     pub fn lock_untimed(&self) -> Locked<'_> {
         self.reclaim(sync::lock(&self.family.state))
     }
@@ -105,25 +130,31 @@ impl Core {
     ///
     /// Whoever held the lock may have lent slots on leaving. Without this second try, two threads
     /// could go on sending each other to the lock.
+    #[inline]
     pub fn lock_unless_taken(&self, weight: usize) -> Option<Locked<'_>> {
         let state = sync::lock(&self.family.state);
         (!(state.engine.is_lent(self.level) && self.word.take(weight))).then(|| self.reclaim(state))
     }
 
+    #[inline(always)]
     fn reclaim<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Locked<'a> {
-        let lent = state.engine.is_lent(self.level);
-        let unpaid = if lent { state.engine.repay(self.level, self.word.reclaim()) } else { 0 };
-        let mut locked = Locked { core: self, state: Some(state) };
-        if unpaid > 0 {
-            locked.read_clock();
-            locked.charge(self.level, unpaid);
+        #[inline(never)]
+        fn repay(core: &Core, engine: &mut Engine) {
+            let unpaid = engine.repay(core.level, core.word.reclaim());
+            if unpaid > 0 {
+                core.family.read_clock(engine);
+                engine.charge(core.level, unpaid);
+            }
         }
-        locked
+        if state.engine.is_lent(self.level) {
+            repay(self, &mut state.engine);
+        }
+        Locked { core: self, state: Some(state) }
     }
 
     pub fn release(&self, hold: &Hold, signal: Option<Signal>) {
         let mut engine = self.lock_untimed();
-        if engine.may_release_untimed(self.level) {
+        if hold.since.is_none() && engine.may_release_untimed(self.level) {
             engine.give_back(self.level, hold);
         } else {
             engine.read_clock();
@@ -205,15 +236,13 @@ impl Now {
 
 impl Locked<'_> {
     /// Read under the lock, so that the engine's time is never older than the decision.
+    #[inline]
     pub fn read_clock(&mut self) -> Now {
-        let instant = Instant::now();
-        let elapsed = nanos(instant.saturating_duration_since(self.core.family.epoch));
-        self.advance(elapsed.saturating_add(1));
-        Now { instant, engine: self.now() }
+        self.core.family.read_clock(self)
     }
 
-    pub fn watch(&mut self) -> &mut Option<Watch> {
-        &mut self.state().watch
+    pub fn watch(&self) -> Option<&Watch> {
+        self.state.as_ref()?.watch.as_deref()
     }
 
     fn state(&mut self) -> &mut State {
@@ -241,7 +270,13 @@ impl Drop for Locked<'_> {
         if let Some(loan) = self.lend(core.level) {
             core.word.lend(loan);
         }
-        let wakes = self.take_wakes();
+        let State { engine, watch, .. } = self.state();
+        // A timer takes its runtime's lock when dropped, so that waits until ours is released.
+        let _unused = watch.take_if(|_| !engine.has_seated());
+        if let Some((id, number)) = engine.take_handed() {
+            core.family.notices[id % NOTICES].store(number as u64, Release);
+        }
+        let wakes = engine.take_wakes();
         self.state = None;
         wakes.wake();
     }

@@ -17,15 +17,23 @@ pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
 ///
 /// The engine's state is some twenty cache lines. Two cores that take strict turns at it spend
 /// their time moving those lines, so it is faster for both if one does several steps in a row.
+#[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    const TRIES: u32 = 8;
-    const SPINS: u32 = 128;
-    // Under loom every try would be one more step to interleave.
-    for _ in (0..TRIES).filter(|_| !cfg!(test)) {
-        if let Ok(guard) = mutex.try_lock() {
-            return guard;
+    #[cold]
+    fn contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        const TRIES: u32 = 8;
+        const SPINS: u32 = 128;
+        for _ in 0..TRIES {
+            (0..SPINS).for_each(|_| std::hint::spin_loop());
+            if let Ok(guard) = mutex.try_lock() {
+                return guard;
+            }
         }
-        (0..SPINS).for_each(|_| std::hint::spin_loop());
+        unpoisoned(mutex.lock())
     }
-    unpoisoned(mutex.lock())
+    // Under loom every try would be one more step to interleave.
+    if cfg!(test) {
+        return unpoisoned(mutex.lock());
+    }
+    mutex.try_lock().unwrap_or_else(|_| contended(mutex))
 }

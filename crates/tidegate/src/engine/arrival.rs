@@ -1,7 +1,7 @@
 //! A call arrives: it starts, waits or is refused.
 
 use super::{
-    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, WaiterId,
+    Block, Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, Ticket, WaiterId,
     level::Level,
     nanos,
     queue::{Load, Place},
@@ -12,7 +12,7 @@ use crate::{Policy, Reason, Rejected};
 pub(crate) enum Arrival {
     Admitted(Hold),
     Refused(Rejected),
-    Queued(WaiterId),
+    Queued(Ticket),
 }
 
 impl Engine {
@@ -59,8 +59,9 @@ impl Engine {
         }
 
         let deadline = now.saturating_add(time_left);
-        let (waiter, place) =
+        let (ticket, place) =
             self.enqueue(id, call, deadline, deadline.min(now.saturating_add(wait)));
+        let waiter = ticket.id;
         // A newcomer changes nothing for a full gate.
         if self.levels[ROOT].in_flight < self.levels[ROOT].limit() {
             self.dispatch();
@@ -68,14 +69,14 @@ impl Engine {
         if matches!(self.waiters[waiter].state, State::Queued(_)) {
             let refusal =
                 if wait == 0 { self.shed(waiter, max_wait) } else { self.make_room(waiter, place) };
-            let Some((at, reason)) = refusal else { return Arrival::Queued(waiter) };
+            let Some((at, reason)) = refusal else { return Arrival::Queued(ticket) };
             self.refuse(waiter, at, reason);
             self.dispatch();
         }
-        match self.collect(waiter) {
+        match self.collect(ticket) {
             Some(Ok(hold)) => Arrival::Admitted(hold),
             Some(Err(rejected)) => Arrival::Refused(rejected),
-            None => Arrival::Queued(waiter),
+            None => Arrival::Queued(ticket),
         }
     }
 

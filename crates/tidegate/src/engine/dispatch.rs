@@ -149,10 +149,14 @@ impl Engine {
         {
             return self.refuse(id, level, Reason::Deadline);
         }
-        let turn = self.tick();
+        let (hands_over, turn) = (self.may_hand_over(waiter), self.tick());
         self.dequeue(id, Some(turn));
         self.along_path(level, |level| level.start(now, &call, waited));
-        self.waiters[id].state = State::Granted(now);
+        if hands_over {
+            self.hand_over(id);
+        } else {
+            self.waiters[id].state = State::Granted(now);
+        }
     }
 
     /// An alarm that rings too early is left as it is: it is set again when it rings.

@@ -252,7 +252,7 @@ impl Level {
             self.holds.record(now - started);
         }
         if let Some(adaptive) = &mut self.adaptive {
-            let (weight, in_flight) = (hold.weight as usize, self.in_flight);
+            let (weight, in_flight) = (hold.weight, self.in_flight);
             adaptive.observe(Sample { started, now, weight, in_flight, signal });
         }
     }
@@ -261,10 +261,10 @@ impl Level {
         if let Some(supply) = &mut self.supply {
             supply.finishing(now, self.in_flight);
         }
-        self.in_flight -= hold.weight as usize;
+        self.in_flight -= hold.weight;
         self.running_bytes -= u128::from(hold.bytes);
         if let Some(key) = hold.key {
-            self.keys.finish(key, hold.weight as usize);
+            self.keys.finish(key, hold.weight);
         }
     }
 

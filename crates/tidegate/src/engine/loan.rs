@@ -18,8 +18,8 @@ const WINDOW: Nanos = 100_000_000;
 const QUIET_ADMISSIONS: u32 = if cfg!(test) { 0 } else { 1000 };
 /// One admission in this many takes the lock on a busy gate, which adds about 0.1 ns to each.
 const STRIDE: u32 = 1024;
-/// Of the releases that take the lock on a busy gate, one in this many reads the clock.
-const RELEASE_STRIDE: u32 = 16;
+/// Of the calls that wait at a busy gate, one in this many has its hold timed.
+const WAITER_STRIDE: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Loan {
@@ -46,6 +46,11 @@ impl Lender {
 
     fn is_busy(&self, now: Nanos) -> bool {
         self.admissions > QUIET_ADMISSIONS && now < self.window_ends
+    }
+
+    /// Whether the next waiter to start is left out of the sample.
+    pub fn may_go_untimed(&self, now: Nanos) -> bool {
+        self.is_busy(now) && !self.admissions.is_multiple_of(WAITER_STRIDE)
     }
 }
 
@@ -85,15 +90,15 @@ impl Engine {
         }
     }
 
-    /// Whether a release can do without the clock, which is a fifth of the cost of a hand-off.
+    /// Whether the release of an untimed hold can do without the clock, which is a fifth of the
+    /// cost of a hand-off.
     ///
     /// It can on a busy gate where time decides nothing, if the clock has been read since the last
-    /// such release. Its hold goes untimed, and the waiter that it admits is dated a moment early.
+    /// such release. The waiter that it admits is dated a moment early.
     #[inline]
     pub fn may_release_untimed(&mut self, id: LevelId) -> bool {
         let (level, now) = (&mut self.levels[id], self.now);
         level.lender.is_busy(now)
-            && !level.lender.admissions.is_multiple_of(RELEASE_STRIDE)
             && level.waiting.calls > 0
             && level.is_simple(now)
             && !level.is_timed()

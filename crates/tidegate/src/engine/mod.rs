@@ -24,6 +24,7 @@ pub(crate) mod allowance;
 mod arrival;
 mod control;
 mod dispatch;
+mod handover;
 mod holds;
 mod keys;
 mod level;
@@ -36,6 +37,7 @@ mod ranking;
 #[cfg(test)]
 mod reference;
 mod refusal;
+mod seats;
 pub(crate) mod supplier;
 pub(crate) mod supply;
 mod surge;
@@ -46,7 +48,7 @@ use std::{num::NonZeroU64, sync::Arc, task::Waker, time::Duration};
 use slab::Slab;
 
 pub(crate) use self::{
-    arrival::Arrival, level::Tally, loan::Loan, nesting::Holding, waiter::Status,
+    arrival::Arrival, handover::Ticket, level::Tally, loan::Loan, nesting::Holding, waiter::Status,
 };
 use self::{level::Level, nesting::Nesting, waiter::Waiter};
 use crate::{Key, Reason, Signal, Stats, settings::Rules};
@@ -60,7 +62,7 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
 }
 
 pub(crate) type LevelId = usize;
-pub(crate) type WaiterId = usize;
+type WaiterId = usize;
 /// The outermost level. It is added first and removed last.
 const ROOT: LevelId = 0;
 
@@ -79,14 +81,20 @@ pub(crate) struct Call {
 impl Call {
     pub const PLAIN: Self =
         Self { weight: 1, bytes: 0, cost: 0, key: None, priority: 0, patient: false };
+
+    /// Whether slots are all that it takes.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.key.is_none() && self.bytes == 0 && self.cost == 0
+    }
 }
 
 /// What a running call holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hold {
-    /// When it started. `None` if it came by the fast path, and so holds nothing but weight.
+    /// When it started. `None` if it is not being timed, and then it holds nothing but weight.
     pub since: Option<NonZeroU64>,
-    pub weight: u32,
+    pub weight: usize,
     pub bytes: u64,
     pub cost: u64,
     pub key: Option<Key>,
@@ -96,7 +104,7 @@ impl Hold {
     #[inline]
     pub fn new(call: &Call, since: Nanos) -> Self {
         let Call { weight, bytes, cost, key, .. } = *call;
-        Self { since: NonZeroU64::new(since), weight: weight as u32, bytes, cost, key }
+        Self { since: NonZeroU64::new(since), weight, bytes, cost, key }
     }
 }
 
@@ -124,23 +132,36 @@ impl Block {
 #[derive(Default)]
 pub(crate) struct Wakes {
     first: Option<Waker>,
-    rest: Vec<Waker>,
+    rest: Option<Box<Rest>>,
+}
+
+#[derive(Default)]
+struct Rest {
+    wakers: Vec<Waker>,
     /// Only to be dropped, which could run anyone's code.
     replaced: Option<Waker>,
 }
 
 impl Wakes {
     fn push(&mut self, waker: Option<Waker>) {
-        match self.first {
-            None => self.first = waker,
-            Some(_) => self.rest.extend(waker),
+        match (&self.first, waker) {
+            (Some(_), Some(waker)) => self.rest.get_or_insert_default().wakers.push(waker),
+            (Some(_), None) => {}
+            (None, waker) => self.first = waker,
         }
     }
 
+    fn discard(&mut self, waker: Waker) {
+        self.rest.get_or_insert_default().replaced = Some(waker);
+    }
+
+    #[inline]
     pub fn wake(self) {
         if let Some(first) = self.first {
             first.wake();
-            self.rest.into_iter().for_each(Waker::wake);
+        }
+        if let Some(rest) = self.rest {
+            rest.wakers.into_iter().for_each(Waker::wake);
         }
     }
 }
@@ -154,6 +175,10 @@ pub(crate) struct Engine {
     ticks: i64,
     /// The waiter that holds the timer for the next change that time brings, and when that is.
     alarm: Option<(WaiterId, Nanos)>,
+    /// The id and number of the last ticket to be handed its slots, until that has been posted.
+    handed: Option<(WaiterId, i64)>,
+    /// The queued waiters that rely on the gate's shared timer.
+    seats: Slab<WaiterId>,
     nesting: Nesting,
     wakes: Wakes,
     jitter: fastrand::Rng,
@@ -168,6 +193,8 @@ impl Engine {
             waiters,
             ticks: 0,
             alarm: None,
+            handed: None,
+            seats: Slab::new(),
             nesting: Nesting::default(),
             wakes: Wakes::default(),
             jitter,
@@ -182,6 +209,7 @@ impl Engine {
         self.now = self.now.max(now);
     }
 
+    #[inline]
     pub fn take_wakes(&mut self) -> Wakes {
         std::mem::take(&mut self.wakes)
     }

@@ -13,7 +13,7 @@ use std::{
 
 use foldhash::HashSet;
 
-use super::{Call, Engine, LevelId, Nanos, WaiterId, queue::Load, waiter::State};
+use super::{Call, Engine, LevelId, Nanos, Ticket, WaiterId, queue::Load, waiter::State};
 use crate::Reason;
 
 /// How often a child asks again whether the store's share of the rate lets it start.
@@ -63,8 +63,9 @@ impl Nesting {
 
 impl Engine {
     /// Says that the tasks with these holdings are waiting for this waiter, for this much longer.
-    pub fn nest(&mut self, id: WaiterId, holdings: Vec<Arc<Holding>>, time_left: Nanos) {
-        let waiter = &mut self.waiters[id];
+    /// It must not have slept yet.
+    pub fn nest(&mut self, ticket: Ticket, holdings: Vec<Arc<Holding>>, time_left: Nanos) {
+        let (id, waiter) = (ticket.id, &mut self.waiters[ticket.id]);
         if !matches!(waiter.state, State::Queued(_)) {
             return;
         }

@@ -62,6 +62,8 @@ pub(super) struct Queue {
     nodes: Slab<Node>,
     lanes: Slab<Lane>,
     lane_of: HashMap<(Option<Key>, i32), usize>,
+    /// The lane that was last joined, or any other: most gates have one, and skip the hashing.
+    last_joined: usize,
     /// The lanes that are not parked.
     rotation: Ranking<(Reverse<i32>, Turn)>,
     /// The lanes that could lose a waiter to a full queue: lowest priority first, then longest.
@@ -75,6 +77,7 @@ impl Queue {
             nodes: Slab::new(),
             lanes: Slab::new(),
             lane_of: HashMap::default(),
+            last_joined: 0,
             rotation: Ranking::new(),
             crowding: Ranking::new(),
             bounded: 0,
@@ -92,19 +95,11 @@ impl Queue {
 
     /// Adds a waiter. `turn` is used if it is the first of its lane.
     pub fn push(&mut self, waiter: WaiterId, call: &Call, turn: Turn) -> Place {
-        let (key, priority) = (call.key, call.priority);
-        let id = *self.lane_of.entry((key, priority)).or_insert_with(|| {
-            let load = Load::default();
-            self.lanes.insert(Lane {
-                key,
-                priority,
-                turn,
-                oldest: None,
-                newest: None,
-                load,
-                bounded: 0,
-            })
-        });
+        let last = self.lanes.get(self.last_joined);
+        if last.is_none_or(|lane| (lane.key, lane.priority) != (call.key, call.priority)) {
+            self.last_joined = self.lane_for(call, turn);
+        }
+        let id = self.last_joined;
         let lane = &mut self.lanes[id];
         let node =
             Node { waiter, lane: id, older: lane.newest, newer: None, patient: call.patient };
@@ -118,6 +113,14 @@ impl Queue {
         self.bounded += usize::from(!call.patient);
         self.rank(id);
         place
+    }
+
+    #[inline(never)]
+    fn lane_for(&mut self, call: &Call, turn: Turn) -> usize {
+        let Call { key, priority, .. } = *call;
+        let load = Load::default();
+        let new = Lane { key, priority, turn, oldest: None, newest: None, load, bounded: 0 };
+        *self.lane_of.entry((key, priority)).or_insert_with(|| self.lanes.insert(new))
     }
 
     /// Takes a waiter out. With `next_turn` it was served, and its lane goes there.

@@ -7,7 +7,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{Arrival, Call, Engine, Hold, NEVER, Nanos, ROOT, Status, WaiterId};
+use super::{Arrival, Call, Engine, Hold, NEVER, Nanos, ROOT, Status, Ticket};
 use crate::{Key, Limit, Reason, Settings, settings::Rules};
 
 const QUEUE: usize = 6;
@@ -168,7 +168,7 @@ impl Model {
 /// The engine, with the callers' side kept beside it.
 struct Real {
     engine: Engine,
-    waiting: Vec<(usize, WaiterId)>,
+    waiting: Vec<(usize, Ticket)>,
     running: Vec<(usize, Hold)>,
     answers: Vec<(usize, Option<Reason>)>,
 }

@@ -85,7 +85,7 @@ impl Engine {
         if reason == Reason::Deadline {
             self.levels[level].surge.gave_up(self.now, deadline - arrived);
         }
-        self.waiters[id].state = State::Refused(self.reject(level, at, &call, reason));
+        self.waiters[id].state = State::Refused(Box::new(self.reject(level, at, &call, reason)));
     }
 
     /// Refuses the waiters at and within level `at` for which `verdict` gives a reason.

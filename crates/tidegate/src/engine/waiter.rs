@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use super::{
-    Call, Engine, Hold, LevelId, NEVER, Nanos, WaiterId,
+    Call, Engine, Hold, LevelId, NEVER, Nanos, ROOT, Ticket, WaiterId,
     queue::{Place, Turn},
 };
 use crate::{Reason, Rejected};
@@ -12,7 +12,7 @@ pub(super) enum State {
     Queued(Place),
     /// It has held its slots since this time.
     Granted(Nanos),
-    Refused(Rejected),
+    Refused(Box<Rejected>),
 }
 
 pub(super) struct Waiter {
@@ -27,6 +27,7 @@ pub(super) struct Waiter {
     pub expires: Nanos,
     pub state: State,
     pub waker: Option<Waker>,
+    pub seat: Option<usize>,
 }
 
 /// What a waiter learns when it looks.
@@ -43,7 +44,7 @@ impl Engine {
         call: &Call,
         deadline: Nanos,
         expires: Nanos,
-    ) -> (WaiterId, Place) {
+    ) -> (Ticket, Place) {
         let (ticket, arrived) = (self.tick(), self.now);
         let own = &mut self.levels[level];
         // Newest first must hold among keys too, or callers that each have their own would be
@@ -63,12 +64,13 @@ impl Engine {
             expires,
             state,
             waker: None,
+            seat: None,
         });
         self.along_path(level, |level| {
             level.waiting.add(call);
             level.waiting_bytes += u128::from(call.bytes);
         });
-        (id, place)
+        (Ticket { id, number: ticket, weight: call.weight }, place)
     }
 
     /// Takes a queued waiter out of its queue and wakes it. The caller gives it its new state.
@@ -86,16 +88,19 @@ impl Engine {
             level.waiting_bytes -= u128::from(call.bytes);
         });
         self.alarm.take_if(|(keeper, _)| *keeper == id);
+        self.unseat(id);
     }
 
-    /// Hands over a waiter's answer, if it has one. After that its id means nothing.
+    /// Hands over a waiter's answer, if it has one. After that its ticket must not be used.
     ///
     /// The time need not be fresh, unless `needs_time` says so.
-    pub fn collect(&mut self, id: WaiterId) -> Option<Result<Hold, Rejected>> {
-        match self.waiters[id].state {
+    pub fn collect(&mut self, ticket: Ticket) -> Option<Result<Hold, Rejected>> {
+        let Some(waiter) = self.waiter(ticket) else { return Some(Ok(ticket.hold())) };
+        let id = ticket.id;
+        match waiter.state {
             State::Queued(_) => None,
             State::Refused(ref rejected) => {
-                let rejected = rejected.clone();
+                let rejected = Rejected::clone(rejected);
                 self.waiters.remove(id);
                 Some(Err(rejected))
             }
@@ -117,59 +122,70 @@ impl Engine {
     }
 
     /// Whether what `poll` says to this waiter depends on the time.
-    pub fn needs_time(&self, id: WaiterId) -> bool {
-        let waiter = &self.waiters[id];
+    pub fn needs_time(&self, ticket: Ticket) -> bool {
+        let Some(waiter) = self.waiter(ticket) else { return false };
         matches!(waiter.state, State::Queued(_))
             || waiter.deadline != NEVER
             || self.path(waiter.level).any(|(_, level)| level.supply.is_some())
     }
 
-    pub fn poll(&mut self, id: WaiterId, waker: &Waker) -> Status {
+    pub fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Status {
         if self.alarm.take_if(|(_, at)| *at <= self.now).is_some() {
             self.dispatch();
         }
-        let waiter = &self.waiters[id];
-        if matches!(waiter.state, State::Queued(_))
+        if let Some(waiter) = self.waiter(ticket)
+            && matches!(waiter.state, State::Queued(_))
             && waiter.expires <= self.now
             && waiter.expires != NEVER
         {
-            self.expire(id);
+            self.expire(ticket.id);
             self.dispatch();
         }
-        self.collect(id).map_or_else(|| Status::Waiting(self.register(id, waker)), Status::Answered)
+        self.collect(ticket)
+            .map_or_else(|| Status::Waiting(self.register(ticket.id, waker)), Status::Answered)
     }
 
     /// Says whom to wake for a queued waiter. Returns when it must look again in any case.
     pub fn register(&mut self, id: WaiterId, waker: &Waker) -> Nanos {
         let waiter = &mut self.waiters[id];
-        if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            self.wakes.replaced = waiter.waker.replace(waker.clone());
+        if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker))
+            && let Some(replaced) = waiter.waker.replace(waker.clone())
+        {
+            self.wakes.discard(replaced);
         }
         let alarm = self.alarm.filter(|(keeper, _)| *keeper == id);
         alarm.map_or(NEVER, |(_, at)| at).min(waiter.expires)
     }
 
     /// Has a waiter look again.
-    pub fn nudge(&mut self, id: WaiterId) {
+    pub(super) fn nudge(&mut self, id: WaiterId) {
         self.wakes.push(self.waiters[id].waker.take());
     }
 
-    /// The caller has stopped waiting.
-    pub fn leave(&mut self, id: WaiterId) {
-        let Waiter { level, arrived, ref state, .. } = self.waiters[id];
-        if matches!(state, State::Queued(_)) {
+    /// The caller has stopped waiting. One that was handed its slots stays counted as admitted.
+    pub fn leave(&mut self, ticket: Ticket) {
+        let Some(&Waiter { level, arrived, ref state, .. }) = self.waiter(ticket) else {
+            return self.withdraw(ticket);
+        };
+        let (queued, refused) =
+            (matches!(state, State::Queued(_)), matches!(state, State::Refused(_)));
+        if queued {
             self.levels[level].surge.gave_up(self.now, self.now - arrived);
         }
-        if !matches!(state, State::Refused(_)) {
+        if !refused {
             self.count(level, |tally| tally.left += 1);
         }
-        self.withdraw(id);
+        self.withdraw(ticket);
     }
 
     /// Forgets a waiter, and passes on what it was granted.
-    pub fn withdraw(&mut self, id: WaiterId) {
-        self.dequeue(id, None);
-        let Waiter { level, call, state, .. } = self.waiters.remove(id);
+    pub fn withdraw(&mut self, ticket: Ticket) {
+        if self.waiter(ticket).is_none() {
+            // Only a gate that stands alone hands over.
+            return self.give_back(ROOT, &ticket.hold());
+        }
+        self.dequeue(ticket.id, None);
+        let Waiter { level, call, state, .. } = self.waiters.remove(ticket.id);
         match state {
             State::Granted(since) => self.give_back(level, &Hold::new(&call, since)),
             State::Queued(_) | State::Refused(_) => self.dispatch(),

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::{
     Abandon, Permit, Signal,
     engine::{Call, Holding, Nanos, Tally},
-    holders::Entry,
+    holders::{Entry, HolderId},
     shared::{Core, Now},
     sync,
 };
@@ -58,7 +58,7 @@ pub(crate) struct Job {
     pub(super) location: &'static Location<'static>,
     pub(super) deadline: Option<Instant>,
     weight: usize,
-    holder: u32,
+    holder: HolderId,
     /// Set when `State::stop` changes, so that a poll need not take the lock to find out.
     pub(super) alerted: AtomicBool,
     state: Mutex<State>,
@@ -101,13 +101,8 @@ impl Job {
             Slot::Borrowed(slot) => (slot.lender.core.clone(), slot.lender.weight, 0),
         };
         Arc::new_cyclic(|job| {
-            let entry = Entry {
-                label,
-                location,
-                weight: held as u32,
-                since: Instant::now(),
-                job: job.clone(),
-            };
+            let entry =
+                Entry { label, location, weight: held, since: Instant::now(), job: job.clone() };
             let holder = core.holders.insert(entry);
             let state = Mutex::new(State { slot: Some(slot), parent, ..State::default() });
             Self {

@@ -18,7 +18,7 @@ use self::place::Place;
 pub(crate) use self::{blocking::acquire_blocking, watch::Watch};
 use crate::{
     Gate, Permit, Rejected,
-    engine::{Arrival, Hold, NEVER, Nanos, WaiterId},
+    engine::{Arrival, Hold, NEVER, Nanos, Ticket},
     fast::Claim,
     request::{Label, Terms},
     shared::{Core, Locked, Now},
@@ -77,12 +77,13 @@ fn take_fast(gate: &Gate, terms: &Terms) -> Option<Hold> {
 
 /// Brings a call to the engine. If it is queued, `queued` goes on under the lock, and the engine
 /// learns of the task that `parent` says is waiting for it.
+#[inline(always)]
 fn arrive<'a, T>(
     core: &'a Core,
     terms: &Terms,
     max_wait: Nanos,
     parent: impl FnOnce() -> Option<Arc<Job>>,
-    queued: impl FnOnce(Locked<'a>, Now, WaiterId) -> T,
+    queued: impl FnOnce(Locked<'a>, Now, Ticket) -> T,
 ) -> Result<Result<Hold, Rejected>, T> {
     let locked = if terms.may_skip_lock() {
         core.lock_unless_taken(terms.call.weight)
@@ -91,15 +92,15 @@ fn arrive<'a, T>(
     };
     let Some(mut engine) = locked else { return Ok(Ok(Hold::new(&terms.call, 0))) };
     let now = engine.read_clock();
-    let id = match engine.arrive(core.level, &terms.call, terms.time_left(now), max_wait) {
+    let ticket = match engine.arrive(core.level, &terms.call, terms.time_left(now), max_wait) {
         Arrival::Admitted(hold) => return Ok(Ok(hold)),
-        Arrival::Queued(id) => id,
+        Arrival::Queued(ticket) => ticket,
         Arrival::Refused(rejected) => {
             drop(engine);
             return Ok(Err(traced(rejected)));
         }
     };
-    let Some(parent) = parent() else { return Err(queued(engine, now, id)) };
+    let Some(parent) = parent() else { return Err(queued(engine, now, ticket)) };
 
     // A job's lock is never taken under the engine's.
     drop(engine);
@@ -107,8 +108,8 @@ fn arrive<'a, T>(
     drop(parent);
     let mut engine = core.lock_untimed();
     let now = engine.read_clock();
-    engine.nest(id, holdings, deadline.map_or(NEVER, |deadline| now.left_until(deadline)));
-    let Some(answer) = engine.collect(id) else { return Err(queued(engine, now, id)) };
+    engine.nest(ticket, holdings, deadline.map_or(NEVER, |deadline| now.left_until(deadline)));
+    let Some(answer) = engine.collect(ticket) else { return Err(queued(engine, now, ticket)) };
     drop(engine);
     Ok(answer.map_err(traced))
 }
@@ -156,10 +157,10 @@ pub(crate) fn join_for(
         terms: &Terms,
         parent: impl FnOnce() -> Option<Arc<Job>>,
     ) -> Result<Turn, Rejected> {
-        Ok(match arrive(gate.core(), terms, terms.max_wait, parent, |_, _, id| id) {
+        Ok(match arrive(gate.core(), terms, terms.max_wait, parent, |_, _, ticket| ticket) {
             Ok(answer) => Turn::Now(admit(gate, answer?, terms.label.as_ref())),
-            Err(id) => Turn::Later(Waiter {
-                place: Place::new(Some(id)),
+            Err(ticket) => Turn::Later(Waiter {
+                place: Place::new(Some(ticket)),
                 gate: gate.clone(),
                 label: terms.label.clone(),
             }),
@@ -193,14 +194,17 @@ impl<G: Borrow<Gate> + Unpin, T: Borrow<Terms> + Unpin> Future for Acquire<G, T>
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { gate, terms, place } = self.get_mut();
         let (gate, terms) = (G::borrow(gate), T::borrow(terms));
-        if !place.is_queued() {
+        let unlocked = if place.is_queued() {
+            place.take_handed(gate.core())
+        } else {
             // Before the gate is touched, so that a yield holds nothing and is never taken for "full".
             ready!(coop::poll_proceed(cx)).made_progress();
-            if let Some(hold) = take_fast(gate, terms) {
-                return Poll::Ready(Ok(admit(gate, hold, terms.label.as_ref())));
-            }
-        }
-        let hold = ready!(place.poll_or_arrive(gate.core(), terms, cx))?;
+            take_fast(gate, terms)
+        };
+        let hold = match unlocked {
+            Some(hold) => hold,
+            None => ready!(place.poll_or_arrive(gate.core(), terms, cx))?,
+        };
         Poll::Ready(Ok(admit(gate, hold, terms.label.as_ref())))
     }
 }

@@ -7,13 +7,10 @@ use std::{
 
 use tokio::time::Sleep;
 
-use super::{
-    arrive, traced,
-    watch::{Seat, Watch},
-};
+use super::{arrive, traced, watch::Watch};
 use crate::{
     Rejected,
-    engine::{Hold, NEVER, Nanos, Status, WaiterId},
+    engine::{Hold, NEVER, Nanos, Status, Ticket},
     request::Terms,
     shared::{Core, Locked, Now},
 };
@@ -24,14 +21,14 @@ const LONGEST_TIMER: Nanos = 365 * 24 * 3600 * 1_000_000_000;
 /// Its owner must call `leave` when it is dropped.
 pub(super) struct Place {
     /// `None` before it is queued and after its answer.
-    id: Option<WaiterId>,
+    ticket: Option<Ticket>,
     timer: Timer,
 }
 
 /// A waiter may share the gate's watch once. After that it sets timers of its own.
 enum Timer {
     Fresh,
-    Shared(Seat),
+    Shared,
     None,
     Own(Nanos, Pin<Box<Sleep>>),
 }
@@ -45,13 +42,21 @@ pub(super) enum Look {
 
 impl Place {
     #[inline]
-    pub fn new(id: Option<WaiterId>) -> Self {
-        Self { id, timer: Timer::Fresh }
+    pub fn new(ticket: Option<Ticket>) -> Self {
+        Self { ticket, timer: Timer::Fresh }
     }
 
     #[inline]
     pub fn is_queued(&self) -> bool {
-        self.id.is_some()
+        self.ticket.is_some()
+    }
+
+    /// Its slots, if it can tell without the lock that it has been handed them.
+    #[inline]
+    pub fn take_handed(&mut self, core: &Core) -> Option<Hold> {
+        let ticket = self.ticket.filter(|ticket| core.family.has_handed_over(*ticket))?;
+        self.finish();
+        Some(ticket.hold())
     }
 
     #[inline(never)]
@@ -64,18 +69,22 @@ impl Place {
         if self.is_queued() {
             return self.poll(core, cx);
         }
-        let queued = |mut engine: Locked<'_>, now, id| {
-            self.id = Some(id);
-            let at = engine.register(id, cx.waker());
-            self.wait(engine, id, at, now, true)
+        let queued = |mut engine: Locked<'_>, now, ticket: Ticket| {
+            self.ticket = Some(ticket);
+            let at = engine.register(ticket.id, cx.waker());
+            self.wait(engine, ticket, at, now, true)
         };
         match arrive(core, terms, terms.max_wait, crate::task::parent, queued) {
             Ok(answer) => Poll::Ready(answer),
+            Err(Look::WhenWoken) => Poll::Pending,
             Err(look) => self.follow(core, look, cx),
         }
     }
 
     pub fn poll(&mut self, core: &Core, cx: &mut Context<'_>) -> Poll<Result<Hold, Rejected>> {
+        if let Some(hold) = self.take_handed(core) {
+            return Poll::Ready(Ok(hold));
+        }
         let look = self.look(core, cx.waker(), 0, true);
         self.follow(core, look, cx)
     }
@@ -93,10 +102,10 @@ impl Place {
                 Look::At(at, now) => (at, now),
             };
             let sleep = || Box::pin(tokio::time::sleep_until(now.instant + now.wait_until(at)));
-            match (&self.timer, self.id) {
+            match (&self.timer, self.ticket) {
                 (Timer::Own(set_for, _), _) if *set_for == at => {}
-                (Timer::Fresh, Some(id)) => match Watch::start(core, id, at, sleep()) {
-                    Ok(seat) => self.timer = Timer::Shared(seat),
+                (Timer::Fresh, Some(ticket)) => match Watch::start(core, ticket, at, sleep()) {
+                    Ok(()) => self.timer = Timer::Shared,
                     Err(sleep) => self.timer = Timer::Own(at, sleep),
                 },
                 _ => self.timer = Timer::Own(at, sleep()),
@@ -110,28 +119,30 @@ impl Place {
     /// `rang` is the time for which the caller's timer has fired, or 0. The engine takes its word
     /// for it, so that a wait ends even if another runtime's paused clock has run ahead of this one.
     pub fn look(&mut self, core: &Core, waker: &Waker, rang: Nanos, in_runtime: bool) -> Look {
-        let id = self.id.expect("a waiter was polled after it had completed");
+        let ticket = self.ticket.expect("a waiter was polled after it had completed");
         let mut engine = core.lock_untimed();
-        let rang =
-            if let Timer::Shared(_) = self.timer { Watch::rang(engine.watch()) } else { rang };
+        let shared = engine.watch().filter(|_| matches!(self.timer, Timer::Shared));
+        let rang = shared.map_or(rang, Watch::rang);
         engine.advance(rang);
-        let answer = if engine.needs_time(id) {
+        let answer = if engine.needs_time(ticket) {
             let now = engine.read_clock();
-            match engine.poll(id, waker) {
-                Status::Waiting(at) => return self.wait(engine, id, at, now, in_runtime),
+            match engine.poll(ticket, waker) {
+                Status::Waiting(at) => return self.wait(engine, ticket, at, now, in_runtime),
                 Status::Answered(answer) => answer,
             }
         } else {
-            engine.collect(id).expect("only a waiter with an answer needs no time")
+            engine.collect(ticket).expect("only a waiter with an answer needs no time")
         };
-        self.finish(engine);
+        drop(engine);
+        self.finish();
         Look::Answer(answer.map_err(traced))
     }
 
+    #[inline(always)]
     fn wait(
         &mut self,
         mut engine: Locked<'_>,
-        id: WaiterId,
+        ticket: Ticket,
         at: Nanos,
         now: Now,
         in_runtime: bool,
@@ -140,17 +151,17 @@ impl Place {
             return Look::WhenWoken;
         }
         let at = at.min(now.engine.saturating_add(LONGEST_TIMER));
-        match self.timer {
-            Timer::Fresh if in_runtime => {
-                if let Some(seat) = Watch::board(engine.watch(), id, at) {
-                    self.timer = Timer::Shared(seat);
-                    return Look::WhenWoken;
-                } else if engine.watch().is_some() {
-                    self.timer = Timer::None;
-                }
+        match (&self.timer, engine.watch()) {
+            (Timer::Shared, Some(watch)) if watch.suits(at) => return Look::WhenWoken,
+            (Timer::Fresh, Some(watch)) if in_runtime && watch.suits(at) => {
+                engine.seat(ticket);
+                self.timer = Timer::Shared;
+                return Look::WhenWoken;
             }
-            Timer::Shared(_) if Watch::covers(engine.watch(), at) => return Look::WhenWoken,
-            Timer::Shared(_) => self.unlock_without_timer(engine),
+            (Timer::Shared | Timer::Fresh, Some(_)) => {
+                engine.unseat(ticket.id);
+                self.timer = Timer::None;
+            }
             _ => {}
         }
         Look::At(at, now)
@@ -159,37 +170,24 @@ impl Place {
     #[inline]
     pub fn leave(&mut self, core: &Core) {
         #[inline(never)]
-        fn under_lock(place: &mut Place, core: &Core, id: WaiterId) {
-            let mut engine = core.lock();
-            engine.leave(id);
-            place.finish(engine);
+        fn under_lock(core: &Core, ticket: Ticket) {
+            core.lock().leave(ticket);
         }
-        if let Some(id) = self.id {
-            under_lock(self, core, id);
+        if let Some(ticket) = self.ticket.take() {
+            under_lock(core, ticket);
         }
     }
 
     pub fn withdraw(&mut self, core: &Core) {
-        if let Some(id) = self.id {
-            let mut engine = core.lock();
-            engine.withdraw(id);
-            self.finish(engine);
+        if let Some(ticket) = self.ticket {
+            core.lock().withdraw(ticket);
+            self.finish();
         }
     }
 
-    fn finish(&mut self, engine: Locked<'_>) {
-        self.id = None;
-        self.unlock_without_timer(engine);
-    }
-
-    /// Timers take their runtime's lock when dropped, so that waits until ours is released.
-    fn unlock_without_timer(&mut self, mut engine: Locked<'_>) {
-        let timer = std::mem::replace(&mut self.timer, Timer::None);
-        let _emptied = if let Timer::Shared(seat) = timer {
-            Watch::alight(engine.watch(), seat)
-        } else {
-            None
-        };
-        drop(engine);
+    /// Not under the lock: a timer takes its runtime's lock when dropped.
+    #[inline]
+    fn finish(&mut self) {
+        (self.ticket, self.timer) = (None, Timer::None);
     }
 }

@@ -17,14 +17,13 @@ use std::{
     task::{Context, Wake, Waker},
 };
 
-use slab::Slab;
 use tokio::{
     runtime::{Handle, Id},
     time::{Instant, Sleep},
 };
 
 use crate::{
-    engine::{Nanos, WaiterId},
+    engine::{Nanos, Ticket},
     shared::{Core, Family},
     sync,
 };
@@ -34,15 +33,11 @@ pub(crate) struct Watch {
     at: Nanos,
     /// Another runtime's timers may be paused, or not be driven at all.
     runtime: Id,
-    seats: Slab<WaiterId>,
+
     rung: bool,
     bell: Arc<Bell>,
     timer: Pin<Box<Sleep>>,
 }
-
-/// While a seat is taken, its watch is the gate's.
-#[derive(Clone, Copy)]
-pub(super) struct Seat(usize);
 
 struct Bell {
     family: sync::Arc<Family>,
@@ -56,63 +51,44 @@ impl Wake for Bell {
         self.family.with_watch(|watch, engine| {
             if let Some(watch) = watch.as_mut().filter(|watch| Arc::ptr_eq(&watch.bell, &self)) {
                 watch.rung = true;
-                watch.seats.iter().for_each(|(_, waiter)| engine.nudge(*waiter));
+                engine.nudge_seated();
             }
         });
     }
 }
 
 impl Watch {
-    /// Makes `timer` the gate's watch, or gives it back if the gate has one.
+    /// Makes `timer` the gate's watch and seats the waiter, or gives it back.
     pub(super) fn start(
         core: &Core,
-        id: WaiterId,
+        ticket: Ticket,
         at: Nanos,
         mut timer: Pin<Box<Sleep>>,
-    ) -> Result<Seat, Pin<Box<Sleep>>> {
+    ) -> Result<(), Pin<Box<Sleep>>> {
         let bell = Arc::new(Bell { family: core.family.clone(), rung: AtomicBool::new(false) });
         // Unlocked, since it takes the runtime's lock and may ring the bell.
         if timer.as_mut().poll(&mut Context::from_waker(&Waker::from(bell.clone()))).is_ready() {
             return Err(timer);
         }
         let runtime = Handle::current().id();
-        core.family.with_watch(|watch, _| {
-            if watch.is_some() || bell.rung.load(SeqCst) {
+        core.family.with_watch(|watch, engine| {
+            if watch.is_some() || bell.rung.load(SeqCst) || !engine.seat(ticket) {
                 return Err(timer);
             }
-            let mut seats = Slab::new();
-            let seat = Seat(seats.insert(id));
-            *watch = Some(Self { at, runtime, seats, rung: false, bell, timer });
-            Ok(seat)
+            *watch = Some(Box::new(Self { at, runtime, rung: false, bell, timer }));
+            Ok(())
         })
     }
 
-    pub(super) fn board(watch: &mut Option<Self>, id: WaiterId, at: Nanos) -> Option<Seat> {
-        let watch = watch.as_mut().filter(|watch| watch.suits(at))?;
-        Some(Seat(watch.seats.insert(id)))
+    /// The time for which it has rung, or 0. A runtime that shuts down rings it early.
+    pub(super) fn rang(&self) -> Nanos {
+        if self.rung && self.timer.deadline() <= Instant::now() { self.at } else { 0 }
     }
 
-    pub(super) fn covers(watch: &Option<Self>, at: Nanos) -> bool {
-        watch.as_ref().is_some_and(|watch| watch.suits(at))
-    }
-
-    /// The time for which the watch has rung, or 0. A runtime that shuts down rings it early.
-    pub(super) fn rang(watch: &Option<Self>) -> Nanos {
-        let due = |watch: &&Self| watch.rung && watch.timer.deadline() <= Instant::now();
-        watch.as_ref().filter(due).map_or(0, |watch| watch.at)
-    }
-
-    fn suits(&self, at: Nanos) -> bool {
+    /// Whether the calling task can rely on it to be woken by `at`.
+    pub(super) fn suits(&self, at: Nanos) -> bool {
         !self.rung
             && self.at <= at
             && Handle::try_current().is_ok_and(|handle| handle.id() == self.runtime)
-    }
-
-    /// Returns the watch if that was its last seat, to be dropped unlocked.
-    pub(super) fn alight(watch: &mut Option<Self>, seat: Seat) -> Option<Self> {
-        watch.take_if(|watch| {
-            watch.seats.remove(seat.0);
-            watch.seats.is_empty()
-        })
     }
 }

@@ -158,3 +158,25 @@ async fn hints_follow_the_queue_and_are_spread_out() {
     assert!(hints.len() > 90);
     assert!(*hints.first().unwrap() >= secs(10) && *hints.last().unwrap() <= secs(15));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_gate_keeps_order_counts_and_timeouts_whenever_its_waiters_look() {
+    let gate = gate(200, Policy::Timeout(ms(100)));
+    make_busy(&gate);
+    let held = hold(&gate, 200);
+    let mut waiters: Vec<_> = (0..300).map(|_| queue(gate.request())).collect();
+    assert!(waiters.iter_mut().all(|waiter| poll(waiter).is_none()));
+    drop(held);
+
+    // Fifty were granted a slot and never look. Newcomers then take their places in the engine.
+    let (mut unserved, mut served) = (waiters.split_off(250), waiters.split_off(50));
+    drop(waiters);
+    unserved.extend((0..250).map(|_| queue(gate.request())));
+    let permits: Vec<_> = served.iter_mut().map(|waiter| poll(waiter).unwrap().unwrap()).collect();
+    assert!(join_all(unserved).await.into_iter().all(|answer| reason(answer) == Reason::Timeout));
+
+    drop(permits);
+    assert_idle(&gate);
+    let stats = gate.stats();
+    assert_eq!((stats.peak, stats.rejected, stats.admitted + stats.left), (200, 300, 2450));
+}
