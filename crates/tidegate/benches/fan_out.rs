@@ -56,6 +56,25 @@ async fn join_set(items: usize, limit: usize, yields: bool) {
     assert_eq!(done + tasks.join_all().await.len(), items);
 }
 
+async fn call(items: usize) {
+    let gate = Gate::new(LIMIT);
+    for item in 0..items {
+        gate.call(work(item, false)).await.unwrap().unwrap();
+    }
+}
+
+async fn spawn(items: usize) {
+    let semaphore = Arc::new(Semaphore::new(LIMIT));
+    for item in 0..items {
+        let permit = semaphore.clone().acquire_owned().await.unwrap();
+        let task = tokio::spawn(async move {
+            let _permit = permit;
+            work(item, false).await
+        });
+        task.await.unwrap().unwrap();
+    }
+}
+
 fn time(runtime: &Runtime, items: usize, run: impl Future<Output = ()> + Send + 'static) -> f64 {
     let start = Instant::now();
     runtime.block_on(runtime.spawn(run)).unwrap();
@@ -105,11 +124,21 @@ fn main() {
         }
     }
     let items = 200_000;
-    table.row(
-        "scope.spawn, 2 workers",
-        &[
-            ("tidegate", &|| time(&runtime, items, scope(items, LIMIT, true))),
-            ("semaphore + JoinSet", &|| time(&runtime, items, join_set(items, LIMIT, true))),
-        ],
-    );
+    for workers in [1, 2] {
+        let runtime = table::runtime(workers);
+        table.row(
+            &format!("scope.spawn, {workers} worker(s)"),
+            &[
+                ("tidegate", &|| time(&runtime, items, scope(items, LIMIT, true))),
+                ("semaphore + JoinSet", &|| time(&runtime, items, join_set(items, LIMIT, true))),
+            ],
+        );
+        table.row(
+            &format!("call, one at a time, {workers} worker(s)"),
+            &[
+                ("tidegate", &|| time(&runtime, items, call(items))),
+                ("semaphore + spawn", &|| time(&runtime, items, spawn(items))),
+            ],
+        );
+    }
 }

@@ -21,9 +21,11 @@ use std::{
     sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 
+use tokio::time::Instant;
+
 use crate::{
     Signal,
-    engine::{Hold, Loan},
+    engine::{Hold, Loan, Ticket},
     holders::HolderId,
     shared::Core,
     sync::{Arc, AtomicU64},
@@ -114,6 +116,16 @@ impl Claim {
         // never dropped, so the count only gains the clone.
         let borrowed = ManuallyDrop::new(unsafe { Arc::from_raw(self.core.as_ptr().cast_const()) });
         Arc::clone(&borrowed)
+    }
+
+    /// See `Engine::renew`. The weight stays as it is.
+    pub fn renew(&mut self, ticket: Option<Ticket>, signal: Signal, now: Instant) -> bool {
+        let core = self.core();
+        let mut engine = core.lock_untimed();
+        engine.tell_time(now);
+        let renewed = engine.renew(core.level, &self.hold, signal, ticket);
+        drop(engine);
+        renewed.map(|hold| self.hold = hold).is_some()
     }
 
     /// Dropping it, with word of how the call went.

@@ -48,6 +48,7 @@ impl HolderId {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub label: Option<Cow<'static, str>>,
     pub location: &'static Location<'static>,
@@ -104,14 +105,13 @@ impl Holders {
     }
 
     pub fn list(&self) -> Vec<Holder> {
+        let entries: Vec<_> = self.entries().iter().map(|(_, entry)| entry.clone()).collect();
         let now = Instant::now();
-        let holder = |(_, entry): (usize, &Entry)| Holder {
-            label: entry.label.clone(),
-            age: now.saturating_duration_since(entry.since),
-            weight: entry.weight,
-            location: entry.location,
+        let holder = |Entry { label, location, weight, since, job }| {
+            let since = job.upgrade().and_then(|job| job.restarted()).unwrap_or(since);
+            Holder { label, age: now.saturating_duration_since(since), weight, location }
         };
-        let mut holders: Vec<_> = self.entries().iter().map(holder).collect();
+        let mut holders: Vec<_> = entries.into_iter().map(holder).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));
         holders
     }

@@ -18,6 +18,12 @@ pub enum Signal {
     Failed,
 }
 
+impl Signal {
+    pub(crate) fn of<T, E>(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Success } else { Self::Failed }
+    }
+}
+
 /// The right to run one call. Dropping it gives its slots back.
 ///
 /// It is `'static` and `Send`, and may outlive every handle to its gate. Let the work own it: a

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A waiter whose notice was overwritten before it looked takes the lock instead.
-const NOTICES: usize = if cfg!(test) { 1 } else { 64 };
+const NOTICES: usize = if cfg!(test) { 2 } else { 64 };
 
 /// A gate and all those within it.
 pub(crate) struct Family {
@@ -35,8 +35,7 @@ pub(crate) struct Family {
 
 impl Family {
     #[inline]
-    fn read_clock(&self, engine: &mut Engine) -> Now {
-        let instant = Instant::now();
+    fn tell_time(&self, engine: &mut Engine, instant: Instant) -> Now {
         engine.advance(nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1));
         Now { instant, engine: engine.now() }
     }
@@ -142,7 +141,7 @@ impl Core {
         fn repay(core: &Core, engine: &mut Engine) {
             let unpaid = engine.repay(core.level, core.word.reclaim());
             if unpaid > 0 {
-                core.family.read_clock(engine);
+                core.family.tell_time(engine, Instant::now());
                 engine.charge(core.level, unpaid);
             }
         }
@@ -238,7 +237,13 @@ impl Locked<'_> {
     /// Read under the lock, so that the engine's time is never older than the decision.
     #[inline]
     pub fn read_clock(&mut self) -> Now {
-        self.core.family.read_clock(self)
+        self.tell_time(Instant::now())
+    }
+
+    /// For a decision that a slightly stale time cannot make wrong.
+    #[inline]
+    pub fn tell_time(&mut self, instant: Instant) -> Now {
+        self.core.family.tell_time(self, instant)
     }
 
     pub fn watch(&self) -> Option<&Watch> {

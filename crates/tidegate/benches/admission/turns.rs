@@ -48,11 +48,18 @@ pub fn run(table: &Table) {
         let _permit = semaphore.acquire_arc_blocking();
         std::thread::yield_now();
     };
+    let (runtime, in_order) = (runtime(1), Semaphore::new(2));
+    let fair_peer = || {
+        let _permit = runtime.block_on(in_order.acquire()).unwrap();
+        std::thread::yield_now();
+    };
+    let ours = || on_threads(16, 1000, ours);
     table.row(
-        "blocking turns, 16 threads at 2",
-        &[
-            ("tidegate", &|| on_threads(16, 1000, ours)),
-            ("async-lock (unfair)", &|| on_threads(16, 1000, peer)),
-        ],
+        "blocking turns, 16 threads at 2, in order",
+        &[("tidegate", &ours), ("tokio", &|| on_threads(16, 1000, fair_peer))],
+    );
+    table.row(
+        "blocking turns, 16 threads at 2, against no order",
+        &[("tidegate", &ours), ("async-lock", &|| on_threads(16, 1000, peer))],
     );
 }

@@ -3,7 +3,10 @@
 use std::cmp::Ordering;
 
 use super::{
-    Engine, LevelId, NEVER, Nanos, ROOT, WaiterId, keys::Parked, queue::Turn, waiter::State,
+    Engine, LevelId, NEVER, Nanos, ROOT, WaiterId,
+    keys::Parked,
+    queue::Turn,
+    waiter::{State, Waiter},
 };
 use crate::Reason;
 
@@ -139,14 +142,17 @@ impl Engine {
         }
     }
 
+    /// Whether it would be started only to be thrown away.
+    pub(super) fn is_too_late(&self, waiter: &Waiter) -> bool {
+        waiter.deadline != NEVER
+            && waiter.deadline.saturating_sub(self.now) <= self.levels[waiter.level].holds.quick()
+    }
+
     fn grant(&mut self, id: WaiterId) {
         let (waiter, now) = (&self.waiters[id], self.now);
         let (level, call, waited) = (waiter.level, waiter.call, waiter.arrived < now);
-        // Not to be started only to be thrown away. A call that did not wait is never guessed at.
-        if waited
-            && waiter.deadline.saturating_sub(now) <= self.levels[level].holds.quick()
-            && waiter.deadline != NEVER
-        {
+        // A call that did not wait is never guessed at.
+        if waited && self.is_too_late(waiter) {
             return self.refuse(id, level, Reason::Deadline);
         }
         let (hands_over, turn) = (self.may_hand_over(waiter), self.tick());

@@ -3,8 +3,9 @@
 use std::num::NonZeroU64;
 
 use super::{
-    Block, Call, Engine, LevelId, Nanos, ROOT, WaiterId,
+    Block, Call, Engine, LevelId, NEVER, Nanos, ROOT, WaiterId,
     level::Level,
+    nanos,
     waiter::{State, Waiter},
 };
 use crate::{Policy, Reason, Rejected, Scope};
@@ -14,6 +15,8 @@ const MILLISECOND: Nanos = 1_000_000;
 const UNKNOWN_HOLD: Nanos = 1000 * MILLISECOND;
 /// A shorter hint would turn a crowd of refused clients into a busy loop.
 const SHORTEST_HINT: Nanos = 10 * MILLISECOND;
+/// Some clients stop retrying at a long hint, and a queue's length is only a guess at the wait.
+const LONGEST_GUESS: Nanos = 60_000 * MILLISECOND;
 /// Jitter adds up to half of a hint, and at most this: a 60 s pause stays far from the 120 s hint
 /// at which some clients stop retrying.
 const MOST_JITTER: Nanos = 10_000 * MILLISECOND;
@@ -72,8 +75,14 @@ impl Engine {
                     / level.limit().max(1) as u64
             }
         };
-        // A guess times a long queue would send a burst at a new gate away for minutes.
-        let drains = if level.holds.mean().is_some() { drains } else { drains.min(UNKNOWN_HOLD) };
+        let most = match level.rules.policy {
+            // A guess times a long queue would send a burst at a new gate away for minutes.
+            _ if level.holds.mean().is_none() => UNKNOWN_HOLD,
+            // By then every waiter has been served or refused.
+            Policy::Timeout(wait) => nanos(wait).max(hold / level.limit().max(1) as u64),
+            Policy::Shed | Policy::Block => NEVER,
+        };
+        let drains = drains.min(most).min(LONGEST_GUESS);
         let wait = resumes.max(drains).max(SHORTEST_HINT);
         wait.saturating_add(self.jitter.u64(..=(wait / 2).min(MOST_JITTER)))
     }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Rejected, Request, Turn, Waiter,
-    engine::{Call, NEVER},
+    engine::{Call, NEVER, Ticket},
     wait,
 };
 
@@ -104,6 +104,10 @@ pub(super) struct Admission {
 impl Admission {
     pub async fn slot(mut self) -> Result<Slot, Rejected> {
         poll_fn(|cx| self.poll(cx)).await
+    }
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.waiter.ticket()
     }
 
     pub fn withdraw(mut self) {

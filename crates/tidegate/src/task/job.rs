@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{
     Abandon, Permit, Signal,
-    engine::{Call, Holding, Nanos, Tally},
+    engine::{Call, Holding, Nanos, Tally, Ticket},
     holders::{Entry, HolderId},
     shared::{Core, Now},
     sync,
@@ -72,6 +72,7 @@ struct State {
     lent: bool,
     borrowers: Vec<Waker>,
     signal: Option<Signal>,
+    restarted: Option<Instant>,
     /// The job that is waiting for this one, until either stops.
     parent: Option<Arc<Job>>,
     holding: Option<Arc<Holding>>,
@@ -119,6 +120,26 @@ impl Job {
 
     fn lock(&self) -> MutexGuard<'_, State> {
         sync::unpoisoned(self.state.lock())
+    }
+
+    /// Ends one call and starts the next as the same job, if `Engine::renew` allows it.
+    pub(super) fn renew(&self, ticket: Option<Ticket>, signal: Signal, now: Instant) -> bool {
+        let mut state = self.lock();
+        let State { slot: Some(Slot::Own(permit)), stop: Stop::No, signal: own, restarted, .. } =
+            &mut *state
+        else {
+            return false;
+        };
+        let renewed = permit.0.renew(ticket, own.unwrap_or(signal), now);
+        if renewed {
+            (*own, *restarted) = (None, Some(now));
+        }
+        renewed
+    }
+
+    /// When its present call started, if that is not its first.
+    pub(crate) fn restarted(&self) -> Option<Instant> {
+        self.lock().restarted
     }
 
     /// The work is over, and has been dropped. `signal` is reported unless it reported its own.

@@ -1,6 +1,7 @@
 //! Running a job's work, and ending the job exactly once when the work is gone.
 
 use std::{
+    borrow::BorrowMut,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -12,17 +13,37 @@ use pin_project_lite::pin_project;
 use tokio::{task::futures::TaskLocalFuture, time::Sleep};
 
 use super::{CallError, Job, Panic, current::JOB, job::Stop};
-use crate::Signal;
+use crate::{Signal, engine::Ticket};
 
 /// Ends the job on drop, so also when a runtime that shuts down drops the task.
 pub(super) struct Ending {
     job: Arc<Job>,
     signal: Signal,
+    /// Whether the job knows which task to wake.
+    watching: bool,
 }
 
 impl Ending {
     pub fn new(job: Arc<Job>) -> Self {
-        Self { job, signal: Signal::Failed }
+        Self { job, signal: Signal::Failed, watching: false }
+    }
+
+    pub fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
+    /// Ends the job, and keeps it for reference.
+    pub fn end(self) -> Arc<Job> {
+        self.job.clone()
+    }
+
+    /// See [`Job::renew`]. The work must have been dropped.
+    pub fn renew(&mut self, ticket: Option<Ticket>, now: tokio::time::Instant) -> bool {
+        let renewed = self.job.renew(ticket, self.signal, now);
+        if renewed {
+            self.signal = Signal::Failed;
+        }
+        renewed
     }
 
     fn caught<T>(&self, work: impl FnOnce() -> T) -> Result<T, CallError> {
@@ -51,31 +72,31 @@ impl Drop for Ending {
 }
 
 pin_project! {
-    /// A future as a job's work.
-    pub(super) struct Run<F: Future> {
+    /// A future as a job's work. If it owns the ending, the job ends with the work.
+    pub(super) struct Run<F: Future, E> {
         // Before `ending`, so that the work is dropped before its slot is given back.
         #[pin]
         work: Option<TaskLocalFuture<Option<Arc<Job>>, F>>,
-        ending: Option<Ending>,
+        ending: Option<E>,
         judge: fn(&F::Output) -> Signal,
-        watching: bool,
         call_timeout: Option<Pin<Box<Sleep>>>,
     }
 }
 
-impl<F: Future> Run<F> {
-    pub fn new(job: Arc<Job>, work: F, judge: fn(&F::Output) -> Signal) -> Self {
-        let work = Some(JOB.scope(Some(job.clone()), work));
-        Self { work, ending: Some(Ending::new(job)), judge, watching: false, call_timeout: None }
+impl<F: Future, E: BorrowMut<Ending>> Run<F, E> {
+    pub fn new(ending: E, work: F, judge: fn(&F::Output) -> Signal) -> Self {
+        let work = Some(JOB.scope(Some(ending.borrow().job.clone()), work));
+        Self { work, ending: Some(ending), judge, call_timeout: None }
     }
 }
 
-impl<F: Future> Future for Run<F> {
+impl<F: Future, E: BorrowMut<Ending>> Future for Run<F, E> {
     type Output = Result<F::Output, CallError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let ending = this.ending.as_mut().expect("a task was polled after it had completed");
+        let ending =
+            this.ending.as_mut().expect("a task was polled after it had completed").borrow_mut();
         let job = &ending.job;
 
         let result = if job.alerted.load(SeqCst) && must_stop(job, this.call_timeout, cx) {
@@ -87,7 +108,8 @@ impl<F: Future> Future for Run<F> {
                 Ok(Poll::Ready(value)) => Ok(value),
                 Err(panicked) => Err(panicked),
                 Ok(Poll::Pending) => {
-                    if !std::mem::replace(this.watching, true) && job.watch(cx.waker()) != Stop::No
+                    if !std::mem::replace(&mut ending.watching, true)
+                        && job.watch(cx.waker()) != Stop::No
                     {
                         cx.waker().wake_by_ref();
                     }

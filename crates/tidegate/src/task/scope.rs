@@ -10,7 +10,12 @@ use slab::Slab;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
-use super::{CallError, Job, Panic, Task, admission::Applicant, parent, run::Run};
+use super::{
+    CallError, Job, Panic, Task,
+    admission::Applicant,
+    parent,
+    run::{Ending, Run},
+};
 use crate::{Gate, Rejected, Request, Signal, sync::unpoisoned};
 
 impl Gate {
@@ -161,7 +166,7 @@ impl TaskScope {
         );
         async move {
             let job = applicant.admit().await?;
-            let run = Run::new(job.clone(), work, |_| Signal::Success);
+            let run = Run::new(Ending::new(job.clone()), work, |_| Signal::Success);
             let mut tasks = unpoisoned(shared.tasks.lock());
             let id = tasks.running.insert(job.clone());
             if tasks.closed {

@@ -17,7 +17,9 @@ fn start<F>(job: Arc<Job>, work: F) -> Task<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    let join = tokio::spawn(Run::new(job.clone(), work, |_| Signal::Success).in_current_span());
+    let join = tokio::spawn(
+        Run::new(Ending::new(job.clone()), work, |_| Signal::Success).in_current_span(),
+    );
     Task { job, join, awaited: true }
 }
 

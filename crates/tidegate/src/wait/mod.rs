@@ -134,11 +134,6 @@ pub(crate) fn try_acquire(gate: &Gate, terms: &Terms) -> Result<Permit, Rejected
     Ok(admit(gate, hold, terms.label.as_ref()))
 }
 
-/// A permit from the fast path, if it has one. Nothing is counted if it has not.
-pub(crate) fn take_if_lent(gate: &Gate, terms: &Terms) -> Option<Permit> {
-    take_fast(gate, terms).map(|hold| admit(gate, hold, terms.label.as_ref()))
-}
-
 #[inline]
 pub(crate) fn join(gate: &Gate, terms: &Terms) -> Result<Turn, Rejected> {
     join_for(gate, terms, task::parent)
@@ -194,7 +189,7 @@ impl<G: Borrow<Gate> + Unpin, T: Borrow<Terms> + Unpin> Future for Acquire<G, T>
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { gate, terms, place } = self.get_mut();
         let (gate, terms) = (G::borrow(gate), T::borrow(terms));
-        let unlocked = if place.is_queued() {
+        let unlocked = if place.ticket().is_some() {
             place.take_handed(gate.core())
         } else {
             // Before the gate is touched, so that a yield holds nothing and is never taken for "full".
@@ -225,6 +220,9 @@ pub struct Waiter {
 }
 
 impl Waiter {
+    pub(crate) fn ticket(&self) -> Option<Ticket> {
+        self.place.ticket()
+    }
     /// Gives up the place uncounted: the call has not left, but goes on by another way.
     pub(crate) fn withdraw(&mut self) {
         self.place.withdraw(self.gate.core());

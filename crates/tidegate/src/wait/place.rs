@@ -47,8 +47,8 @@ impl Place {
     }
 
     #[inline]
-    pub fn is_queued(&self) -> bool {
-        self.ticket.is_some()
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.ticket
     }
 
     /// Its slots, if it can tell without the lock that it has been handed them.
@@ -66,7 +66,7 @@ impl Place {
         terms: &Terms,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Hold, Rejected>> {
-        if self.is_queued() {
+        if self.ticket.is_some() {
             return self.poll(core, cx);
         }
         let queued = |mut engine: Locked<'_>, now, ticket: Ticket| {

@@ -1,10 +1,5 @@
 //! The limit itself.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
-};
-
 use futures_util::future::join_all;
 use tidegate::{Gate, Policy, Reason, Rejected};
 use tokio::time::sleep;
@@ -168,22 +163,22 @@ fn permits_outlive_their_gate_and_cross_threads() {
 }
 
 #[tokio::test]
-async fn a_loop_on_a_free_gate_lets_other_tasks_run_and_is_never_told_it_is_full() {
+async fn a_loop_on_a_free_gate_lets_a_ticker_run_and_is_never_told_it_is_full() {
     let gate = gate(1, Policy::Shed);
-    let turns = Arc::new(AtomicUsize::new(0));
-    let counted = turns.clone();
-    let ticker = tokio::spawn(async move {
-        loop {
-            counted.fetch_add(1, SeqCst);
-            tokio::task::yield_now().await;
+    let ticker = tokio::spawn(async {
+        let mut interval = tokio::time::interval(ms(10));
+        for _ in 0..5 {
+            interval.tick().await;
         }
     });
     let looping = tokio::spawn(async move {
-        for _ in 0..1_000_000 {
+        for _ in 0..100_000_000 {
+            if ticker.is_finished() {
+                return;
+            }
             drop(gate.acquire().await.unwrap());
         }
+        panic!("the ticker was starved");
     });
     looping.await.unwrap();
-    ticker.abort();
-    assert!(turns.load(SeqCst) > 100);
 }

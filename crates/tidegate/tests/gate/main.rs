@@ -1,6 +1,7 @@
 //! The library, through its public interface.
 
 mod admission;
+mod batches;
 mod deadlines;
 mod fan_out;
 mod fixtures;

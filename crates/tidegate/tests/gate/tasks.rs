@@ -70,6 +70,28 @@ async fn a_caller_that_gives_up_does_not_free_the_permit() {
 }
 
 #[tokio::test]
+async fn callers_that_give_up_on_blocked_threads_free_no_permit() {
+    let (gate, dependency) = (gate(2, Policy::Block), Dependency::default());
+    let mut latches = Vec::new();
+    for _ in 0..4 {
+        let ((latch, released), dependency) = (mpsc::channel::<()>(), dependency.clone());
+        latches.push(latch);
+        let job = move || {
+            let _visit = dependency.enter();
+            released.recv().unwrap_err();
+        };
+        assert!(
+            timeout(ms(50), async { gate.spawn_blocking(job).await.unwrap().await }).await.is_err()
+        );
+    }
+    let stats = gate.stats();
+    assert_eq!((stats.in_flight, stats.abandoned, stats.left), (2, 2, 2));
+    drop(latches);
+    gate.idle().await;
+    assert_eq!((dependency.calls(), dependency.running()), (2, 0));
+}
+
+#[tokio::test]
 async fn blocking_jobs_keep_their_permits_and_a_refused_one_never_starts() {
     let (gate, dependency) = (gate(2, Policy::Shed), Dependency::default());
     let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();

@@ -91,6 +91,24 @@ fn a_static_gate_outlives_runtimes_whose_clocks_disagree() {
     assert_eq!(reason(GATE.acquire_blocking()), Reason::Timeout);
 }
 
+#[tokio::test]
+async fn the_longest_durations_suit_threads_and_batches_too() {
+    let gate = builder(1).max_wait(Duration::MAX).build().unwrap();
+    let longest = || gate.request().timeout(Duration::MAX).max_wait(Duration::MAX);
+    let held = gate.try_acquire().unwrap();
+    std::thread::scope(|threads| {
+        threads.spawn(|| drop(longest().acquire_blocking().unwrap()));
+        while gate.stats().queued == 0 {
+            std::thread::yield_now();
+        }
+        drop(held);
+    });
+    let batch = gate.fan_out(0..3, async |item| Ok::<_, ()>(item)).timeout(Duration::MAX);
+    assert_eq!(batch.request(|_| longest()).await.all().unwrap(), [0, 1, 2]);
+    longest().scope(async |scope| scope.spawn(async {}).await.unwrap().await.unwrap()).await;
+    assert_idle(&gate);
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_longest_durations_mean_for_ever() {
     let gate = builder(1)

@@ -180,3 +180,15 @@ async fn a_busy_gate_keeps_order_counts_and_timeouts_whenever_its_waiters_look()
     let stats = gate.stats();
     assert_eq!((stats.peak, stats.rejected, stats.admitted + stats.left), (200, 300, 2450));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_queue_sends_nobody_away_for_longer_than_it_can_last() {
+    for (policy, most) in [(Policy::Timeout(secs(20)), secs(20)), (Policy::Block, secs(60))] {
+        let gate = gate(1, policy);
+        gate.call(sleep(secs(10))).await.unwrap();
+        let _held = gate.try_acquire().unwrap();
+        let _waiters: Vec<_> = (0..100).map(|_| queue(gate.request())).collect();
+        let hint = gate.try_acquire().unwrap_err().retry_after().unwrap();
+        assert!((most..=most + secs(10)).contains(&hint), "{hint:?}");
+    }
+}

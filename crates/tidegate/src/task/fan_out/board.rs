@@ -11,6 +11,7 @@ use slab::Slab;
 use super::Outcome;
 use crate::{
     Key, Rejected,
+    engine::{NEVER, Ticket},
     task::{Job, admission::Applicant},
 };
 
@@ -26,6 +27,18 @@ pub(super) struct Pending<T, E> {
 }
 
 impl<T, E> Pending<T, E> {
+    /// Whether it asks for nothing beyond what the whole fan-out does. Two such items of one line
+    /// are the same to the gate.
+    #[inline]
+    pub fn is_ordinary(&self, whole: &Applicant) -> bool {
+        self.own.as_deref().is_none_or(|Applicant { request, origin }| {
+            let (own, whole) = (&request.terms, &whole.request.terms);
+            own.call.is_plain()
+                && origin.label.is_none()
+                && (own.call.weight, own.timeout, own.max_wait) == (1, NEVER, NEVER)
+                && (own.deadline, own.share_slot) == (whole.deadline, whole.share_slot)
+        })
+    }
     /// An item that has run once is never given back as if it had not.
     pub fn give_up<O>(self, rejected: Option<Rejected>) -> (usize, Outcome<T, O, E>) {
         let outcome = match (self.error, rejected) {
@@ -44,7 +57,15 @@ pub(super) type LineId = (usize, Option<Key>, i32);
 /// turns with the gate's other callers.
 pub(super) struct Line<T, E> {
     pub asking: Option<Pending<T, E>>,
+    /// Its place in the gate's queue, or the last that the line had.
+    pub ticket: Option<Ticket>,
     pub behind: VecDeque<Pending<T, E>>,
+}
+
+impl<T, E> Line<T, E> {
+    pub fn new(asking: Option<Pending<T, E>>) -> Self {
+        Self { asking, ticket: None, behind: VecDeque::new() }
+    }
 }
 
 pub(super) type Finished<T, O, E> = VecDeque<(usize, Outcome<T, O, E>)>;

@@ -1,14 +1,17 @@
 //! One call for each item of an input.
 //!
 //! The parent reads the input and collects outcomes (`outcomes`), so the input need not be `Send`
-//! or `'static`. Everything between the two goes on in tasks (`workers`), so a parent that is slow
-//! to collect holds no slot and delays no running call. The two sides meet in `board`.
+//! or `'static`. Everything between the two goes on in tasks (`lines`, `workers`), so a parent that
+//! is slow to collect holds no slot and delays no running call. The two sides meet in `board`.
 
 mod board;
 mod collect;
+mod driver;
+mod lines;
 mod outcome;
 mod outcomes;
 mod retry;
+mod shared;
 mod workers;
 
 use std::{fmt, panic::Location, time::Duration};

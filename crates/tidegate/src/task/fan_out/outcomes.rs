@@ -3,23 +3,26 @@
 use std::{
     collections::VecDeque,
     fmt,
-    pin::Pin,
-    sync::{Arc, Mutex, OnceLock},
+    pin::{Pin, pin},
+    sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
 };
 
 use futures_util::{Stream, StreamExt};
-use tokio::{task::coop, time::Sleep};
+use tokio::{
+    task::{coop, yield_now},
+    time::Sleep,
+};
 use tracing::Span;
 
 use super::{
     FanOut, Outcome,
     board::{Board, Finished, Pending},
-    workers::Shared,
+    shared::Shared,
 };
 use crate::{
     Request,
-    sync::unpoisoned,
+    sync::Mutex,
     task::{admission::Applicant, parent},
 };
 
@@ -44,6 +47,10 @@ pub struct Outcomes<S: Stream, F, O, E, R> {
     pub(super) read_all: bool,
     /// Taken from the board all at once, so that most outcomes cost no lock.
     collected: Finished<S::Item, O, E>,
+    /// Whether its last look at the board found outcomes.
+    was_fed: bool,
+    /// Empty between polls.
+    batch: Vec<Pending<S::Item, E>>,
 }
 
 // Nothing in it is pinned in place.
@@ -92,6 +99,8 @@ where
             delivered: 0,
             read_all: false,
             collected: VecDeque::new(),
+            batch: Vec::new(),
+            was_fed: false,
         }
     }
 }
@@ -119,7 +128,7 @@ where
 
     /// Offers up to `room` items. Returns whether it offered any.
     fn fill(&mut self, room: usize, cx: &mut Context<'_>) -> bool {
-        let before = self.read;
+        let (before, mut lines_up) = (self.read, false);
         while self.read < before + room
             && let Some((index, item)) = self.next_item(cx)
         {
@@ -132,8 +141,14 @@ where
                     whole.origin.parent.clone(),
                 ))
             });
-            self.shared.offer(Pending { index, item, own, retries: 0, error: None });
+            let pending = Pending { index, item, own, retries: 0, error: None };
+            if lines_up && self.route.is_none() {
+                self.batch.push(pending);
+            } else {
+                lines_up = self.shared.offer(pending);
+            }
         }
+        self.shared.line_up(&mut self.batch);
         self.read > before
     }
 
@@ -142,10 +157,9 @@ where
         let endless = self.input.as_ref()?.size_hint() == (usize::MAX, None);
         // Unconstrained, so that a channel is not taken for empty when it merely wants to yield.
         let ready = || {
-            let mut read =
-                std::pin::pin!(coop::unconstrained(std::future::poll_fn(|cx| Poll::Ready(
-                    self.next_item(cx)
-                ))));
+            let mut read = pin!(coop::unconstrained(std::future::poll_fn(|cx| Poll::Ready(
+                self.next_item(cx)
+            ))));
             if let Poll::Ready(item) = read.as_mut().poll(cx) { item } else { None }
         };
         let item = (!endless).then(ready).flatten();
@@ -153,18 +167,6 @@ where
             self.input = None;
         }
         item
-    }
-
-    /// The stream ends only when its waiters have left the gate's queue.
-    fn poll_driver_gone(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(driver) = self.shared.driver.get() else { return Poll::Ready(()) };
-        let mut task = unpoisoned(driver.task.lock());
-        if let Some(handle) = &mut *task {
-            handle.abort();
-            let _ = ready!(Pin::new(handle).poll(cx));
-            *task = None;
-        }
-        Poll::Ready(())
     }
 }
 
@@ -194,7 +196,10 @@ where
 
             let mut board = this.shared.board();
             std::mem::swap(&mut board.finished, &mut this.collected);
-            if this.collected.is_empty() {
+            // After an outcome it lets the other tasks run once before it asks to be woken. When
+            // outcomes come fast it then takes them by the round, and not one by one.
+            let yields = std::mem::replace(&mut this.was_fed, !this.collected.is_empty());
+            if this.collected.is_empty() && !yields {
                 board.parent = Some(cx.waker().clone());
             }
             let (ended, busy) =
@@ -204,7 +209,14 @@ where
             let outstanding = this.read - this.delivered;
             let offered =
                 !ended && this.fill(this.read_ahead.saturating_sub(outstanding - busy), cx);
-            if offered || !this.collected.is_empty() {
+            if !this.collected.is_empty() {
+                continue;
+            }
+            if yields && this.read > this.delivered {
+                let _ = pin!(yield_now()).poll(cx);
+                return Poll::Pending;
+            }
+            if offered {
                 continue;
             }
             if outstanding > 0 {
@@ -213,7 +225,8 @@ where
             if ended && let Some((index, item)) = this.leftover(cx) {
                 this.collected.push_back((index, Outcome::NotStarted(item)));
             } else if this.input.is_none() {
-                return this.poll_driver_gone(cx).map(|()| None);
+                let gone = this.shared.driver.get().map(|driver| driver.poll_gone(cx));
+                return gone.unwrap_or(Poll::Ready(())).map(|()| None);
             } else {
                 return Poll::Pending;
             }
