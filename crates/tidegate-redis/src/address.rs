@@ -21,6 +21,8 @@ pub(crate) struct Address {
     pub login: RedisConnectionInfo,
     pub sentinel: Option<Sentinel>,
     tls: Option<TlsCertificates>,
+    /// What stood before the @, if it had no colon.
+    lone_word: Option<String>,
 }
 
 #[derive(Clone)]
@@ -53,6 +55,11 @@ impl Address {
                 ));
             }
         };
+        if rest.to_ascii_lowercase().contains(",password=") {
+            return Err(wrong(
+                "is a connection string: write it as in rediss://:PASSWORD@HOST:PORT",
+            ));
+        }
         // The last @, so that a password needs no escaping.
         let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if user_info.contains("sentinel_password=") {
@@ -60,6 +67,9 @@ impl Address {
         }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        if hosts.is_empty() && !path.is_empty() {
+            return Err(wrong("has no host: write a socket as in unix:///run/redis.sock"));
+        }
         let mut path = path.split('/').filter(|segment| !segment.is_empty());
 
         // As in redis-cli, a lone word is a password.
@@ -68,6 +78,8 @@ impl Address {
             hosts: Vec::new(),
             login: login(&decode(user)?, &decode(password)?),
             sentinel: None,
+            lone_word: (!user_info.is_empty() && !user_info.contains(':'))
+                .then_some(decode(user_info)?.into_owned()),
             tls: tls.then_some(TlsCertificates { client_tls: None, root_cert: None }),
         };
         if sentinel {
@@ -91,11 +103,24 @@ impl Address {
         Ok(address)
     }
 
+    /// With the password given apart, a lone word in the URL is the user's name.
+    pub fn set_password(&mut self, password: &str) {
+        let user = self.lone_word.take().filter(|word| word != password);
+        let login = user.into_iter().fold(self.login.clone(), RedisConnectionInfo::set_username);
+        self.login = login.set_password(password);
+    }
+
     fn unix(url: &str) -> Result<Self, Error> {
         let info =
             url.into_connection_info().map_err(|_| wrong("is not like unix:///run/redis.sock"))?;
         let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        Ok(Self { hosts: vec![info.addr().clone()], login, sentinel: None, tls: None })
+        Ok(Self {
+            hosts: vec![info.addr().clone()],
+            login,
+            sentinel: None,
+            tls: None,
+            lone_word: None,
+        })
     }
 
     fn read_options(&mut self, query: &str) -> Result<(), Error> {
@@ -171,7 +196,8 @@ fn login(user: &str, password: &str) -> RedisConnectionInfo {
 }
 
 fn host_and_port(text: &str, default_port: u16) -> Result<(String, u16), Error> {
-    let url = redis::parse_redis_url(&format!("redis://{text}"));
+    // A host is logged, and one with an = is some option, perhaps a secret one.
+    let url = redis::parse_redis_url(&format!("redis://{text}")).filter(|_| !text.contains('='));
     let url = url.ok_or_else(|| wrong("has a host or port that is not valid"))?;
     let host =
         url.host_str().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;

@@ -128,7 +128,7 @@ impl Driver {
     /// Reports as needed until the link fails, or the replica has left.
     async fn serve(&mut self, mut link: Link) -> RedisResult<()> {
         let (mut notified, mut rest) = (true, false);
-        loop {
+        while !link.is_broken() {
             let (plan, now) = (self.look(), Instant::now());
             let draw_at = plan.ask.as_ref().map(|_| self.drawer.draw_at());
             let leave = plan.demand.closed && plan.slots.running == 0;
@@ -161,10 +161,8 @@ impl Driver {
                 () = sleep_until(draw_at.map_or(look_at, |at| at.min(look_at))) => {}
                 Some(request) = self.requests.recv() => self.giving_back.push(request),
             }
-            if link.is_broken() {
-                return Err(io::Error::other("the connection closed or the master changed").into());
-            }
         }
+        Err(io::Error::other("the connection closed or the master changed").into())
     }
 
     /// Looks at the gate, and takes from it the slots that are to go back.

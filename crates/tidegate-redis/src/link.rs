@@ -175,9 +175,18 @@ impl Finder {
             self.address.node(if host.is_empty() { own } else { host }.to_owned(), port)
         };
         // A server that is not in a cluster, or will not tell, answers with an error.
-        if let Ok(ranges) =
-            cmd("CLUSTER").arg("SLOTS").query_async::<Vec<Vec<Value>>>(connection).await
-        {
+        let slots = cmd("CLUSTER").arg("SLOTS").query_async::<Vec<Vec<Value>>>(connection).await;
+        let is_alone = slots
+            .as_ref()
+            .is_err_and(|error| error.to_string().contains("cluster support disabled"));
+        if is_alone && self.address.hosts.len() > 1 {
+            // Each of them would grant the whole limit.
+            return Err(io::Error::other(
+                "the URL names several servers that are not a cluster: name one, or use Sentinel",
+            )
+            .into());
+        }
+        if let Ok(ranges) = slots {
             let mut known = self.address.hosts.clone();
             for listed in ranges.iter().flatten() {
                 if let Some([Value::BulkString(host), Value::Int(port), ..]) = listed.as_sequence()

@@ -56,10 +56,9 @@ impl Store {
         Ok(Self { address, lease: DEFAULT_LEASE, on_loss: OnLoss::default(), replicas: 0 })
     }
 
-    /// The password, in place of any in the URL.
+    /// The password, in place of any in the URL. `redis://name@host` then names the user.
     pub fn password(mut self, password: &str) -> Self {
-        let address = Arc::make_mut(&mut self.address);
-        address.login = address.login.clone().set_password(password);
+        Arc::make_mut(&mut self.address).set_password(password);
         self
     }
 

@@ -83,6 +83,16 @@ async fn a_store_frozen_for_five_seconds_hangs_nobody_and_forgets_no_holder() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
+async fn a_wait_ends_at_its_deadline_while_the_store_says_nothing() {
+    let server = primed().await;
+    let member = Member::join(&server.url(), LONG_LEASE, limit(4)).await;
+    server.freeze();
+    let rejected = member.request().weight(4).timeout(ms(100)).acquire().await.unwrap_err();
+    assert_eq!(rejected.reason(), Reason::Deadline);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
 async fn a_lost_reply_leaks_no_slot() {
     let server = primed().await;
     let relay = Relay::to(&server).await;

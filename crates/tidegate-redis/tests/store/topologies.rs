@@ -141,9 +141,21 @@ async fn a_user_needs_only_the_documented_rights_and_a_password_needs_no_escapin
     a.pause_for(60 * LEASE);
     until("a pause is shared", || b.stats().paused_for.is_some()).await;
 
+    let apart = Store::new(&url("").replace(":@", "@")).unwrap().password("p@ss/w#rd?:");
+    let gate = limit(3).build().unwrap();
+    let replica = apart.share(&gate).unwrap();
+    until("the user logs in", || replica.status().state == State::Connected).await;
     let error = error_with(&url("mistaken")).await;
     assert!(error.contains("WRONGPASS") || error.contains("uthentication"), "{error}");
     assert!(!error.contains("mistaken"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn two_servers_that_would_each_grant_the_limit_are_refused() {
+    let (one, other) = (Server::start().await, Server::start().await);
+    let error = error_with(&format!("{},127.0.0.1:{}", one.url(), other.port)).await;
+    assert!(error.contains("not a cluster"), "{error}");
 }
 
 #[tokio::test]
