@@ -30,7 +30,7 @@ pub(super) struct State {
     pub ledger: Ledger,
     /// The calls at the gate. Removing one cancels it.
     waiting: HashMap<(Peer, Id), oneshot::Sender<()>>,
-    /// The tasks that read on for callers who have left.
+    /// The tasks that read on for callers who have left, and who may resume the stream.
     pub readers: Vec<(Peer, JoinHandle<()>)>,
 }
 

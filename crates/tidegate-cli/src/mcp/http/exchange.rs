@@ -131,6 +131,7 @@ impl Exchange {
             return books.lock().ledger.cancel(peer, &self.awaited[0], grace);
         };
         books.lock().ledger.abandon(peer, &self.awaited[0]);
+        let is_resumable = self.replies.resumable;
         let mut rest = Self {
             leg: std::mem::replace(&mut self.leg, Leg::Over),
             replies: std::mem::take(&mut self.replies),
@@ -147,9 +148,12 @@ impl Exchange {
             let cap = settings.call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
             let _ = tokio::time::timeout(cap, to_the_reply).await;
         });
-        let readers = &mut books.lock().readers;
-        readers.retain(|(_, reader)| !reader.is_finished());
-        readers.push((peer, reader));
+        // Any other is the only one that will ever see its answer.
+        if is_resumable {
+            let readers = &mut books.lock().readers;
+            readers.retain(|(_, reader)| !reader.is_finished());
+            readers.push((peer, reader));
+        }
     }
 }
 
@@ -179,7 +183,8 @@ impl hyper::body::Body for Exchange {
             _ => ended = true,
         }
         if ended {
-            this.close(Silence::Lost);
+            let timed_out = matches!(&frame, Some(Err(error)) if error.is::<Unseen>());
+            this.close(if timed_out { Silence::TimedOut } else { Silence::Lost });
         }
         Poll::Ready(frame)
     }

@@ -98,6 +98,9 @@ struct Visit {
 }
 
 impl Visit {
+    fn resumes(&self) -> bool {
+        self.head.headers.contains_key("last-event-id")
+    }
     /// Sends on a body that is one message, a batch that needs no care, or not MCP at all.
     async fn pass(
         self,
@@ -119,7 +122,7 @@ impl Visit {
                 return self.call(peer, &gate, message, body).await;
             }
         }
-        if self.head.headers.contains_key("last-event-id") {
+        if self.resumes() {
             books.stop_reading_for(peer).await;
         }
         for message in messages {
@@ -169,8 +172,9 @@ impl Visit {
         body: Bytes,
         edge: Option<Permit>,
     ) -> Response<Body> {
+        let resumes = self.resumes();
         let Self { route: HttpRoute { tools, books }, mut head, terms, deadline, forward } = self;
-        let (grace, ends_session) = (tools.cancel_grace, head.method == Method::DELETE);
+        let (grace, method) = (tools.cancel_grace, head.method.clone());
         deadline.inspect(|deadline| deadline.pass_on(&mut head.headers));
         if !body.is_empty() {
             head.headers.insert(header::CONTENT_LENGTH, body.len().into());
@@ -189,8 +193,13 @@ impl Visit {
                 })
             }
         };
-        if ends_session && response.status().is_success() {
-            books.lock().ledger.end_session(peer, grace);
+        // A 404 to any other GET may only mean that the server has no listening stream.
+        match (method, response.status().as_u16()) {
+            (Method::DELETE, 200..300) | (Method::POST, 404) => {
+                books.lock().ledger.end_session(peer, grace)
+            }
+            (_, 400 | 404) if resumes => books.lock().ledger.resumption_refused(peer, grace),
+            _ => {}
         }
         response
     }

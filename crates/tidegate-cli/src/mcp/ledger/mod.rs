@@ -59,6 +59,8 @@ struct Open {
     cancelled: bool,
     /// Whether a cancelled request bore the id before, so that an answer may be a late one to that.
     reused: bool,
+    /// Whether its stream has ended, and the answer can come only on one that the client resumes.
+    awaits_resumption: bool,
     call: Option<Hold>,
     about_task: Option<(Method, Key)>,
 }
@@ -131,6 +133,7 @@ impl Ledger {
         let Entry::Occupied(mut entry) = self.open.entry((peer, id.clone())) else { return };
         let open = entry.get_mut();
         if why == Silence::Resumable {
+            open.awaits_resumption = true;
             return open.call.iter_mut().for_each(|hold| hold.expire_in(Duration::MAX));
         } else if open.owed > 1 {
             return open.owed -= 1;
@@ -149,6 +152,15 @@ impl Ledger {
         let tasks = self.tasks.extract_if(|(of, _), _| *of == peer).map(|(_, hold)| hold);
         for mut hold in calls.chain(tasks) {
             hold.abandon(self.durations.left_for(&hold).max(grace));
+        }
+    }
+
+    /// The server cannot take a session's streams up again, as after a restart.
+    pub fn resumption_refused(&mut self, peer: Peer, grace: Duration) {
+        let cut_off =
+            self.open.iter_mut().filter(|((of, _), open)| *of == peer && open.awaits_resumption);
+        for hold in cut_off.filter_map(|(_, open)| open.call.as_mut()) {
+            hold.expire_in(self.durations.left_for(hold).max(grace));
         }
     }
 

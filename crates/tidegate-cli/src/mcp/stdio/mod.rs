@@ -60,6 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !ended.was_stopped && !ended.status.success() {
         tracing::warn!("the server ended ({})", ended.status);
     }
+    gates.close();
     gates.leave().await;
     Ok(ended.code().into())
 }

@@ -39,6 +39,22 @@ async fn large_messages_cross_both_ways_at_once_byte_for_byte() {
 }
 
 #[tokio::test]
+async fn rejections_wait_for_a_large_message_that_is_half_written() {
+    let mut rig = Rig::start("--limit 1 --policy shed").await;
+    rig.up(&[call(1, "t")]).await;
+    let large = notice("notifications/message", json!({"data": "x".repeat(20 << 20)}));
+    rig.server.send(std::slice::from_ref(&large)).await;
+    soon("its start", rig.client.input.fill_buf()).await.unwrap();
+    rig.client.send(&[call(2, "t"), call(3, "t")]).await;
+    rig.gate.until("default", |gate| gate["rejected"] == 2).await;
+    assert!(rig.client.next().await == large);
+    for id in [2, 3] {
+        let rejection = rig.client.next().await;
+        assert_eq!((&rejection["id"], &facts(&rejection)["reason"]), (&json!(id), &json!("full")));
+    }
+}
+
+#[tokio::test]
 async fn a_message_over_64_mib_gets_an_error_in_bounded_memory() {
     async fn flood(side: &mut Side, head: &str, mebibytes: usize, id: u32) {
         let mebibyte = "x".repeat(1 << 20);

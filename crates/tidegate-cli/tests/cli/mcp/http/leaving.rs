@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{SESSION, Web};
-use crate::mcp::rig::*;
+use crate::{harness::full, mcp::rig::*};
 
 #[tokio::test]
 async fn a_call_that_is_cancelled_or_left_while_it_waits_never_arrives() {
@@ -120,4 +120,41 @@ async fn a_cancellation_a_lost_stream_and_a_sessions_end_each_hold_for_a_bounded
     let _reply = web.send("DELETE", SESSION, "");
     web.next().await.accept();
     web.until("released_unseen", 3).await;
+}
+
+#[tokio::test]
+async fn calls_that_a_restarted_server_has_forgotten_do_not_keep_their_permits() {
+    let mut web = Web::start("--limit 1 --cancel-grace 1ms").await;
+    for (round, resumes) in [(1, true), (2, false)] {
+        let (reply, arrival) = web.up(&call(round, "t")).await;
+        arrival.stream().write("id: 1\ndata:\n\n".into()).await;
+        reply.await.unwrap();
+        let no_listening_stream = web.send("GET", SESSION, "");
+        web.next().await.reply(404, &[], full(""));
+        no_listening_stream.await.unwrap();
+        web.quiet().await;
+        assert_eq!(web.in_flight().await, 1);
+
+        let _asked = if resumes {
+            web.send("GET", &[SESSION[0], ("last-event-id", "1")], "")
+        } else {
+            web.post(&request(9, "ping", json!({})))
+        };
+        web.next().await.reply(404, &[], full(""));
+        web.until("released_unseen", round).await;
+    }
+}
+
+#[tokio::test]
+async fn resuming_the_listening_stream_does_not_free_a_call_that_runs_on() {
+    let mut web = Web::start("--limit 1 --cancel-grace 1ms").await;
+    let (reply, running) = web.up(&call(1, "t")).await;
+    reply.abort();
+    web.until("abandoned", 1).await;
+    let _listening = web.send("GET", &[SESSION[0], ("last-event-id", "7")], "");
+    let _events = web.next().await.stream();
+    web.quiet().await;
+    running.json(&done(1));
+    web.until("in_flight", 0).await;
+    assert_eq!(web.gate.gate("default").await["released_unseen"], 0);
 }
