@@ -10,10 +10,12 @@ mod flags;
 mod gates;
 mod lab;
 mod logs;
+// For the fuzzers.
+#[doc(hidden)]
 pub mod mcp;
 mod pages;
 mod platform;
-pub mod proxy;
+mod proxy;
 mod server;
 mod sidecar;
 mod size;

@@ -67,29 +67,30 @@ enum OnStoreLoss {
 }
 
 impl Options {
+    /// This replica's part of a gate's settings.
+    pub fn local(&self, settings: &Settings) -> anyhow::Result<Settings> {
+        let parts = self.replicas.filter(|_| self.redis.is_none());
+        split(settings.clone(), parts.unwrap_or(1).max(1))
+    }
     /// Checks the options, and that they suit these gates, without touching the network.
     pub fn check<'a>(
         &self,
         gates: impl IntoIterator<Item = (&'a str, &'a Settings)>,
     ) -> anyhow::Result<()> {
-        let store = Store::new(self)?;
+        Store::new(self)?;
         gates.into_iter().try_for_each(|(name, settings)| {
-            store.local(settings).map(drop).with_context(|| format!("gate {name:?}"))
+            self.local(settings).map(drop).with_context(|| format!("gate {name:?}"))
         })
     }
 }
 
 /// Where the process's gates get their slots.
 pub struct Store {
-    kind: Kind,
+    options: Options,
+    /// Without one, each gate has its part of its settings to itself.
+    redis: Option<tidegate_redis::Store>,
     /// With their gates' names, oldest first.
     replicas: Mutex<Vec<(String, Replica)>>,
-}
-
-enum Kind {
-    /// Each gate has this fraction of its settings to itself.
-    Split(u32),
-    Redis(tidegate_redis::Store),
 }
 
 impl Store {
@@ -98,11 +99,11 @@ impl Store {
         let Options { redis, lease, on_store_loss, replicas } = options;
         ensure!(*replicas != Some(0), "`replicas` must be more than zero");
         let shares = *on_store_loss == Some(OnStoreLoss::Share);
-        let kind = match redis {
+        let redis = match redis {
             None if lease.is_some() || on_store_loss.is_some() => {
                 bail!("`lease` and `on_store_loss` need `redis` to be set")
             }
-            None => Kind::Split(replicas.unwrap_or(1)),
+            None => None,
             Some(_) if replicas.is_some() && !shares => bail!(
                 "a store counts the replicas itself: with one, `replicas` is used only if \
                  `on_store_loss` is share"
@@ -117,25 +118,22 @@ impl Store {
                 // A secret that was read from a file often ends in a newline.
                 let password = std::env::var(PASSWORD_VARIABLE).unwrap_or_default();
                 match password.trim_end_matches(['\r', '\n']) {
-                    "" => Kind::Redis(store),
-                    password => Kind::Redis(store.password(password)),
+                    "" => Some(store),
+                    password => Some(store.password(password)),
                 }
             }
         };
-        Ok(Self { kind, replicas: Mutex::default() })
+        Ok(Self { options: options.clone(), redis, replicas: Mutex::default() })
     }
 
     /// This replica's part of a gate's settings.
     pub fn local(&self, settings: &Settings) -> anyhow::Result<Settings> {
-        match self.kind {
-            Kind::Split(replicas) => split(settings.clone(), replicas),
-            Kind::Redis(_) => Ok(settings.clone()),
-        }
+        self.options.local(settings)
     }
 
     /// Shares a gate that has just been built and has admitted nothing.
     pub fn attach(&self, gate: &Gate) -> anyhow::Result<()> {
-        if let Kind::Redis(store) = &self.kind {
+        if let Some(store) = &self.redis {
             let mut replicas = self.replicas();
             replicas.retain(|(_, replica)| replica.status().state != State::Left);
             replicas.push((gate.name().into(), store.share(gate)?));

@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::{
     GateBody,
-    body::Payload,
+    body::{Held, Payload},
     running::{Call, Slot},
 };
 
@@ -80,6 +80,10 @@ struct Terms {
 /// Counts the call as abandoned. `None` means that it is to be cancelled.
 fn leave(permit: &Permit) -> Option<Terms> {
     permit.note_abandoned();
+    terms(permit)
+}
+
+fn terms(permit: &Permit) -> Option<Terms> {
     let settings = permit.settings();
     (settings.on_abandon != Some(Abandon::Cancel)).then(|| Terms {
         drain: settings.on_abandon == Some(Abandon::Drain),
@@ -119,7 +123,7 @@ pub(crate) fn call<B: Payload, E: 'static>(call: Pin<Box<dyn Call<B, E>>>, slot:
 #[cold]
 pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
     unread.skip_what_is_in_memory();
-    if let Some(terms) = unread.permit().and_then(leave) {
+    if let Some(terms) = unread.0.held().and_then(|held| leave(&held.permit)) {
         detach(unread.see_out(terms));
     }
 }
@@ -132,6 +136,14 @@ pub(crate) fn lost_call(permit: Permit) {
     }
 }
 
+/// Our side broke a body off, so its error does not show that the work has ended.
+#[cold]
+pub(crate) fn lost_body(Held { permit, pace, is_abandoned, .. }: Held) {
+    if let Some(terms) = if is_abandoned { terms(&permit) } else { leave(&permit) } {
+        detach(linger(permit, pace, terms.call_timeout));
+    }
+}
+
 async fn linger(permit: Permit, pace: Pace, at_most: Duration) {
     sleep(pace.linger().min(at_most)).await;
     permit.release_unseen();
@@ -141,12 +153,9 @@ async fn linger(permit: Permit, pace: Pace, at_most: Duration) {
 pub(crate) struct Unread<B: Payload>(GateBody<B>);
 
 impl<B: Payload> Unread<B> {
-    pub fn new(body: GateBody<B>) -> Self {
+    pub fn new(mut body: GateBody<B>) -> Self {
+        body.held().into_iter().for_each(|held| held.is_abandoned = true);
         Self(body)
-    }
-
-    fn permit(&self) -> Option<&Permit> {
-        self.0.held().map(|held| &held.permit)
     }
 
     /// A body that is one buffer was finished when it was made, and needs no task.

@@ -14,7 +14,7 @@ use tidegate::{Permit, Reason, Signal};
 use crate::{
     Unseen,
     abandon::{self, Pace},
-    feedback::signal_of_trailers,
+    feedback::{is_clients_timeout, signal_of_trailers},
 };
 
 /// A body that a task can take over when its reader leaves.
@@ -61,6 +61,8 @@ pub(crate) struct Held {
     /// reached its `Content-Length` without polling it to its end.
     left: u64,
     pub pace: Pace,
+    /// Once its caller has left, an error may be that leaving's own doing.
+    pub is_abandoned: bool,
 }
 
 impl Held {
@@ -72,11 +74,17 @@ impl Held {
         if left.is_none() {
             pace.start();
         }
-        Self { permit, signal: Some(signal), left: left.unwrap_or(u64::MAX), pace }
+        Self {
+            permit,
+            signal: Some(signal),
+            left: left.unwrap_or(u64::MAX),
+            pace,
+            is_abandoned: false,
+        }
     }
 
     pub fn upgraded(permit: Permit) -> Self {
-        Self { permit, signal: None, left: 0, pace: Pace::default() }
+        Self { permit, signal: None, left: 0, pace: Pace::default(), is_abandoned: false }
     }
 
     /// Takes note of what `body` gave, and says whether that was its end.
@@ -153,8 +161,8 @@ impl<B: Payload> GateBody<B> {
         self.held.take()
     }
 
-    pub(crate) fn held(&self) -> Option<&Held> {
-        self.held.as_ref()
+    pub(crate) fn held(&mut self) -> Option<&mut Held> {
+        self.held.as_mut()
     }
 }
 
@@ -198,6 +206,9 @@ impl<B: Payload> Body for GateBody<B> {
                 if let Some(permit) = this.take_permit() {
                     permit.release_unseen();
                 }
+            }
+            Poll::Ready(Some(Err(error))) if held.is_abandoned || is_clients_timeout(error) => {
+                this.held.take().into_iter().for_each(abandon::lost_body);
             }
             Poll::Ready(next) if held.ends_with(next.as_ref(), body) => this.release(),
             _ => {}

@@ -96,6 +96,15 @@ impl fmt::Display for Unseen {
 
 impl Error for Unseen {}
 
+/// Whether a body failed because the client that reads it stopped waiting.
+pub(crate) fn is_clients_timeout(_error: &dyn Any) -> bool {
+    #[cfg(feature = "reqwest")]
+    if let Some(error) = _error.downcast_ref::<reqwest::Error>() {
+        return error.is_timeout();
+    }
+    false
+}
+
 /// How the call went, as far as its head tells. A [`Signal`] among its extensions overrides that.
 #[inline]
 pub fn signal_of_head<B>(response: &Response<B>) -> Signal {

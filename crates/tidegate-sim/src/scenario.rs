@@ -90,7 +90,8 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// One load on a dependency, with no gate.
+    /// One load on a dependency, with no gate, for up to a day. Every call is recorded, so give a
+    /// steady load its [`until`](Load::until) or the run a shorter [`length`](Self::length).
     pub fn new(load: Load, dependency: Dependency) -> Self {
         Self {
             loads: vec![load],

@@ -44,8 +44,9 @@ impl Draft {
     }
 
     fn check_weight(&self, gate: usize, weight: usize) -> Result<(), Problem> {
-        let room =
-            |plan: &Plan| most(&plan.settings).min(plan.settings.key_limit.unwrap_or(weight));
+        // A limit that cannot be split is reported by `finish`.
+        let own = |plan: &Plan| self.0.store.local(&plan.settings).map_or(weight, |own| most(&own));
+        let room = |plan: &Plan| own(plan).min(plan.settings.key_limit.unwrap_or(weight));
         match outwards(&self.gates()[gate], self.gates().iter()).find(|plan| weight > room(plan)) {
             Some(plan) => {
                 Err(Problem::new("weight", format!("can never fit gate {:?}", plan.name)))

@@ -60,15 +60,38 @@ impl Kind {
         let (section, known) = (Section::new(value, self.form())?, self.keys());
         let Some(key) = section.unknown(&known) else { return Ok(section) };
         let name = *key.get_ref();
-        let message = match Self::ALL.into_iter().find(|kind| kind.keys().contains(&name)) {
-            Some(home) if meant(name, known.iter().copied()).is_none() || home == Self::Top => {
-                format!("`{name}` belongs in {}", home.form())
-            }
-            _ if name.starts_with("cost_") => {
-                format!("`{name}` is for the library: a proxy cannot know what a call costs")
-            }
-            _ => no_such("key", name, known),
+        let homes: Vec<_> =
+            Self::ALL.into_iter().filter(|kind| kind.keys().contains(&name)).collect();
+        let is_table = section.value(name).is_some_and(|value| value.get_ref().is_table());
+        let is_typo = meant(name, known.iter().copied()).is_some();
+        let message = if let Some(instead) = self.instead_of(name) {
+            format!("there is no key `{name}`: did you mean {instead}?")
+        } else if !homes.is_empty() && (!is_typo || homes[0] == Self::Top) {
+            let forms: Vec<_> = homes.into_iter().map(Self::form).collect();
+            format!("`{name}` belongs in {}", forms.join(", or in "))
+        } else if name.starts_with("cost_") {
+            format!("`{name}` is for the library: a proxy cannot know what a call costs")
+        } else if is_table && matches!(self, Self::Gate | Self::Upstream) {
+            format!(
+                "a name that has a dot goes in quotes, as in {}",
+                self.form().replace("NAME", "\"a.b\"")
+            )
+        } else {
+            no_such("key", name, known)
         };
         Err(Flaw::new(key.span(), message))
+    }
+
+    /// For words that are natural here, and that spelling would lead astray.
+    fn instead_of(self, name: &str) -> Option<&'static str> {
+        match (self, name) {
+            (Self::Route, "key") => Some("`key_header`"),
+            (Self::Route, "url") => Some("`upstream`"),
+            (Self::Gate, "timeout") => {
+                Some("`max_wait` for waiting calls, or `call_timeout` for running ones")
+            }
+            (Self::Store, "url") => Some("`redis`"),
+            _ => None,
+        }
     }
 }

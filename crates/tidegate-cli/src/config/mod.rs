@@ -85,13 +85,20 @@ impl Config {
         })
     }
 
-    /// A line for each gate that limits nothing.
+    /// A line for each gate that limits nothing, and for each variable that is not read.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let holds_another =
             |plan: &Plan| self.gates.iter().any(|inner| inner.within.as_ref() == Some(&plan.name));
-        (self.gates.iter())
+        let unused = (self.gates.iter())
             .filter(move |plan| plan.shared && plan.doors.is_empty() && !holds_another(plan))
-            .map(|plan| format!("no route uses gate {:?}", plan.name))
+            .map(|plan| format!("no route uses gate {:?}", plan.name));
+        let is_variable = |pair: &[u8]| pair[0] == b'$' && pair[1].is_ascii_uppercase();
+        let unread = (self.routes.iter().flat_map(|plan| &plan.route.set_headers))
+            .filter(move |(_, value)| value.as_bytes().windows(2).any(is_variable))
+            .map(|(name, _)| {
+                format!("{name} is sent with its $ as it stands: write a variable as ${{NAME}}")
+            });
+        unused.chain(unread)
     }
 }
 

@@ -64,8 +64,8 @@ impl CallKeys {
             route.key = name.map_or(KeySource::None, KeySource::Header);
         }
         route.priority_header = self.priority_header.clone().and_then(|header| header.0);
-        route.max_pause = self.max_pause.unwrap_or(route.max_pause);
-        route.pause_on_503 = self.pause_on_503;
+        let pauses = route.pauses.on_503(self.pause_on_503);
+        route.pauses = self.max_pause.map_or(pauses, |most| pauses.max_pause(most));
         route.hold_upgrades = self.hold_upgrades;
         route.preserve_host = self.preserve_host;
     }
@@ -184,7 +184,9 @@ fn host(text: &str) -> Result<String, Problem> {
 fn methods(names: &[String]) -> Result<Vec<Method>, Problem> {
     let method = |name: &String| name.trim().to_ascii_uppercase().parse::<Method>().ok();
     let methods: Option<Vec<_>> = names.iter().map(method).collect();
-    let is_sound = |all: &Vec<Method>| !all.is_empty() && all.iter().all(|method| method != "*");
+    let is_sound = |all: &Vec<Method>| {
+        !all.is_empty() && all.iter().all(|method| !["*", "ANY", "ALL"].contains(&method.as_str()))
+    };
     let mut methods = methods.filter(is_sound).ok_or_else(|| {
         Problem::new("methods", "must be a list such as [\"GET\", \"HEAD\"], or left out for all")
     })?;

@@ -17,7 +17,6 @@ pub struct Tally {
     pub outcomes: BTreeMap<&'static str, usize>,
     pub rejected_by_reason: BTreeMap<&'static str, usize>,
     /// From making a call to its answer, for those that got one.
-    pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     #[serde(skip)]
     pub waited: usize,
@@ -69,7 +68,7 @@ impl Tally {
             let rank = (times.len() * percent).div_ceil(100).checked_sub(1)?;
             Some(millis(times[rank]))
         };
-        Self { p50_ms: percentile(50), p99_ms: percentile(99), ..tally }
+        Self { p99_ms: percentile(99), ..tally }
     }
 
     /// The calls that ended this way.

@@ -9,8 +9,9 @@ use std::{
 };
 
 use http::StatusCode;
+use tidegate_http::Unseen;
 
-use super::{ForwardError, Upstream, failure::Failure};
+use super::{BoxError, ForwardError, Upstream, failure::Failure};
 
 /// The proxy's figures since it started.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +20,7 @@ pub struct ProxyStats {
     pub connections: usize,
     /// The upstreams' answers by class, from 1xx to 5xx.
     pub responses: [u64; 5],
-    /// Calls that got no answer from their upstream, by the error's name in `Proxy-Status`.
+    /// Calls that got no whole answer from their upstream, by the error's name in `Proxy-Status`.
     pub upstream_errors: Vec<(&'static str, u64)>,
     /// Failures to accept a connection, as when file descriptors have run out.
     pub accept_errors: u64,
@@ -48,6 +49,15 @@ impl Counters {
         }
     }
 
+    /// An answer's body failed after its head had been passed on.
+    pub fn broke_off(&self, error: &BoxError) {
+        let failure = if error.is::<Unseen>() { Failure::Silent } else { Failure::Closed };
+        self.failures[failure as usize].fetch_add(1, Relaxed);
+        if let Some(calls) = self.failure_log.pass() {
+            tracing::warn!(calls, "an upstream's answer was cut short: {error}");
+        }
+    }
+
     pub fn accept_failed(&self, error: &std::io::Error) {
         self.accept_errors.fetch_add(1, Relaxed);
         if self.accept_log.pass().is_some() {
@@ -72,7 +82,8 @@ impl Counters {
     }
 }
 
-/// Lets one event a second be logged: when the last was, and the events since.
+/// Lets an event be logged every 5 s, which is within the log's flood limit: when the last was, and
+/// the events since.
 #[derive(Default)]
 struct Throttle(Mutex<(Option<Instant>, u64)>);
 
@@ -81,7 +92,7 @@ impl Throttle {
     fn pass(&self) -> Option<u64> {
         let (last, events) = &mut *self.0.lock().expect("nothing panics under this lock");
         *events += 1;
-        last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)).then(|| {
+        last.is_none_or(|last| last.elapsed() >= Duration::from_secs(5)).then(|| {
             *last = Some(Instant::now());
             std::mem::take(events)
         })

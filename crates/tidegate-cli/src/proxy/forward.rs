@@ -105,6 +105,13 @@ fn finish(
         && let Some(location) = headers.get_mut(LOCATION)
         && let Some(local) = to.route.upstream.url().localize(location)
     {
+        if !to.route.upstream.url().is_https()
+            && !to.trust_forwarded
+            && location.as_bytes().starts_with(b"https:")
+        {
+            let upstream = &to.route.upstream;
+            tracing::warn!(%upstream, "the upstream redirects to HTTPS: start its URL with https://");
+        }
         *location = local;
     }
     to.counters.answered(status);

@@ -90,7 +90,7 @@ fn pass(
         let terms = RouteTerms {
             caller: Caller::of(&to.route, request.headers()),
             weight: to.route.weight,
-            pauses: to.pauses,
+            pauses: to.route.pauses,
             edge: to.edge.clone(),
         };
         return ungated(async move { Ok(mcp.serve(request, terms, Forward { to, from }).await) });

@@ -34,6 +34,6 @@ pub use forward::Forward;
 pub use matcher::Matcher;
 pub use path::PathPrefix;
 pub use route::{KeySource, Route, Table};
-pub use server::{Drained, Proxy, ServerOptions};
+pub use server::{Proxy, ServerOptions};
 pub use terms::Caller;
-pub use upstream::{HttpVersion, Upstream, UpstreamError, UpstreamOptions, UpstreamUrl};
+pub use upstream::{HttpVersion, Upstream, UpstreamOptions, UpstreamUrl};

@@ -50,6 +50,12 @@ impl FromStr for PathPrefix {
                 "a path has no wildcards: {before:?} already matches everything below it"
             ));
         }
+        if let Some(at) = ["{", "/:", "<"].into_iter().filter_map(|mark| text.find(mark)).min() {
+            return Err(format!(
+                "a path has no parameters: {:?} matches everything below it",
+                &text[..=at].trim_end_matches(['{', '<'])
+            ));
+        }
         if text.contains(['?', '#']) {
             return Err("a path has no query or fragment".into());
         }

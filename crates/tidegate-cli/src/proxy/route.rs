@@ -1,9 +1,8 @@
 //! Where calls go, and through which gate.
 
-use std::time::Duration;
-
 use http::{HeaderMap, HeaderName};
 use tidegate::Gate;
+use tidegate_http::Pauses;
 
 use super::{Matcher, Upstream};
 
@@ -12,7 +11,7 @@ use super::{Matcher, Upstream};
 pub struct Table {
     /// The routes. Their order matters only between those that [`Matcher`] ranks equal.
     pub routes: Vec<Route>,
-    /// A cap on the calls of all routes that have a gate, waiting or running. Nobody waits for it.
+    /// A cap on the callers of all routes that have a gate, waiting or being served. Nobody waits for it.
     pub edge: Option<Gate>,
 }
 
@@ -36,10 +35,8 @@ pub struct Route {
     pub priority_header: Option<HeaderName>,
     /// The slots that each call takes.
     pub weight: usize,
-    /// The longest that an upstream's answer may pause calls. Zero turns pauses off.
-    pub max_pause: Duration,
-    /// Whether a 503 with a hint pauses the whole gate.
-    pub pause_on_503: bool,
+    /// How the upstream's refusals pause the gate.
+    pub pauses: Pauses,
     /// Whether a WebSocket keeps its permit until it closes.
     pub hold_upgrades: bool,
     /// Whether the upstream gets the caller's `Host` instead of its own.
@@ -60,9 +57,7 @@ impl Route {
             priority: 0,
             priority_header: None,
             weight: 1,
-            // Most quotas are per minute.
-            max_pause: Duration::from_secs(60),
-            pause_on_503: false,
+            pauses: Pauses::new(),
             hold_upgrades: false,
             preserve_host: false,
             set_headers: HeaderMap::new(),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use tidegate::Gate;
-use tidegate_http::{DEFAULT_CALL_TIMEOUT, GateLayer, Pauses};
+use tidegate_http::{DEFAULT_CALL_TIMEOUT, GateLayer};
 
 use super::{Caller, Route, Table, counters::Counters, path::Path};
 
@@ -15,7 +15,7 @@ pub(super) struct Router(Vec<Arc<Destination>>);
 pub(super) struct Destination {
     pub route: Arc<Route>,
     pub layer: Option<GateLayer>,
-    pub pauses: Pauses,
+
     pub edge: Option<Gate>,
     pub call_timeout: Duration,
     pub trust_forwarded: bool,
@@ -29,10 +29,9 @@ impl Router {
         let prepare = |route: Arc<Route>| {
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
-            let pauses = Pauses::new().max_pause(route.max_pause).on_503(route.pause_on_503);
+
             Arc::new(Destination {
-                layer: gate.map(|gate| layer(gate.clone(), route.clone()).pauses(pauses)),
-                pauses,
+                layer: gate.map(|gate| layer(gate.clone(), route.clone()).pauses(route.pauses)),
                 edge: gate.and(edge.clone()),
                 call_timeout: call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
                 trust_forwarded,

@@ -81,6 +81,11 @@ impl Tcp {
         }
     }
 
+    pub fn reset_on_close(&self) {
+        // It fails only on a connection that has already gone.
+        let _ = self.0.stream.set_zero_linger();
+    }
+
     fn held(&self) -> MutexGuard<'_, Held> {
         self.0.held.lock().expect("nothing panics under this lock")
     }

@@ -144,6 +144,18 @@ async fn the_clients_own_timeout_is_counted_as_unseen() {
 }
 
 #[tokio::test]
+async fn so_is_its_timeout_in_the_middle_of_a_body() {
+    let (server, gate) = (Server::start().await, Gate::new(1));
+    let hasty = http_client().read_timeout(ms(1000)).build().unwrap();
+    let client = GateMiddleware::new(gate.clone(), hasty).into_client();
+    let silent = client.get(server.at("/stream")).send().await.unwrap();
+    assert!(silent.bytes().await.unwrap_err().is_timeout());
+    assert_eq!(gate.stats().in_flight, 1);
+    gate.idle().await;
+    assert_eq!((gate.stats().abandoned, gate.stats().released_unseen), (1, 1));
+}
+
+#[tokio::test]
 async fn a_failed_connection_frees_the_slot_at_once() {
     // Bound, so that the port stays ours, but not listening.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();

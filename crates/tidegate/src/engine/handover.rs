@@ -77,7 +77,7 @@ impl Engine {
                 .map_or(now, |ticket| std::mem::replace(&mut self.waiters[ticket.id].arrived, now));
             let level = &mut self.levels[id];
             level.observe(now, hold, Some(signal));
-            level.finish(now, hold);
+            level.finish(hold);
             level.start(now, &call, ticket.is_some());
             level.tally.queue_delay.record(now - arrived, 1);
             Hold::new(&call, now)

@@ -230,7 +230,7 @@ impl Level {
             rate.take(now, call.cost, waited);
         }
         if let Some(supply) = &mut self.supply {
-            supply.started(now, self.in_flight, call);
+            supply.started(self.in_flight, call);
         }
     }
 
@@ -257,9 +257,9 @@ impl Level {
         }
     }
 
-    pub fn finish(&mut self, now: Nanos, hold: &Hold) {
+    pub fn finish(&mut self, hold: &Hold) {
         if let Some(supply) = &mut self.supply {
-            supply.finishing(now, self.in_flight);
+            supply.finishing(self.in_flight);
         }
         self.in_flight -= hold.weight;
         self.running_bytes -= u128::from(hold.bytes);

@@ -265,7 +265,7 @@ impl Engine {
         let mut next = Some(id);
         while let Some(id) = next {
             let level = &mut self.levels[id];
-            level.finish(self.now, hold);
+            level.finish(hold);
             if level.in_flight == 0 {
                 level.idle_watchers.drain(..).for_each(|watcher| self.wakes.push(Some(watcher)));
             }

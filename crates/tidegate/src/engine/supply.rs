@@ -154,7 +154,7 @@ impl Supply {
     }
 
     /// `in_flight` includes the call.
-    pub(super) fn started(&mut self, _now: Nanos, in_flight: usize, call: &Call) {
+    pub(super) fn started(&mut self, in_flight: usize, call: &Call) {
         (self.head, self.unmet_in_a_row) = (None, 0);
         self.unmet.take_if(|(unmet, _)| in_flight >= *unmet);
         self.peak = self.peak.max(in_flight);
@@ -165,7 +165,7 @@ impl Supply {
     }
 
     /// `in_flight` still includes the call that is ending.
-    pub(super) fn finishing(&mut self, _now: Nanos, in_flight: usize) {
+    pub(super) fn finishing(&mut self, in_flight: usize) {
         let falls_idle = self.outlook.contended && self.head.is_none();
         self.news |= in_flight > self.slots || falls_idle;
     }

@@ -2,7 +2,6 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use socket2::SockRef;
 use tokio::{
     net::{TcpListener, TcpStream},
     runtime::Handle,
@@ -22,9 +21,6 @@ pub(super) fn start(
     workers: Vec<Handle>,
     shared: Arc<Shared>,
 ) -> io::Result<AbortHandle> {
-    // The kernel lowers this to its own maximum. A burst that overflows it waits a second for TCP.
-    SockRef::from(&listener).listen(65_535)?;
-    listener.set_nonblocking(true)?;
     let first = workers[0].clone();
     let _inside = first.enter();
     let listener = TcpListener::from_std(listener)?;

@@ -68,6 +68,8 @@ pub(super) struct Activity {
     pub awaits_body: AtomicBool,
     /// Whether some of a request's body is still on its way, with nobody sure to read it.
     pub has_unread_body: AtomicBool,
+    /// Whether a request's body has failed, which takes its upstream's connection down with it.
+    pub has_broken_body: AtomicBool,
     /// Whether hyper's read buffer has grown.
     pub has_large_buffer: AtomicBool,
 }

@@ -70,7 +70,9 @@ impl Call {
             // hyper would close the connection too, but only after promising to keep it.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        response.map(|body| Reply { body, stream, _edge: edge, _call: self })
+        // An answer to a body that had already failed is the proxy's own, or was sent regardless.
+        let shares_uploads_fate = !activity.has_broken_body.load(Relaxed);
+        response.map(|body| Reply { body, shares_uploads_fate, stream, _edge: edge, call: self })
     }
 }
 
@@ -84,8 +86,9 @@ impl Drop for Call {
 pub(super) struct Reply {
     body: GateBody<Body>,
     stream: Option<Arc<Activity>>,
+    shares_uploads_fate: bool,
     _edge: Option<Permit>,
-    _call: Call,
+    call: Call,
 }
 
 impl hyper::body::Body for Reply {
@@ -93,7 +96,17 @@ impl hyper::body::Body for Reply {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let peer = &self.call.0;
+        // Left unread, the answer counts as abandoned. Its own error would pass for the work's end.
+        if self.stream.as_ref().unwrap_or(&peer.activity).has_broken_body.load(Relaxed)
+            && self.shares_uploads_fate
+        {
+            return Poll::Ready(Some(Err("the request's body failed".into())));
+        }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let Poll::Ready(Some(Err(error))) = &polled {
+            self.call.0.shared.counters.broke_off(error);
+        }
         // hyper asks for the next frame once the caller's window has had room for this one.
         match (&self.stream, &polled) {
             (Some(stream), Poll::Ready(_)) => stream.reader.restart(),

@@ -6,13 +6,17 @@ use std::{
     pin::{Pin, pin},
     sync::{
         Arc,
-        atomic::Ordering::{Relaxed, SeqCst},
+        atomic::{
+            AtomicBool,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
+use http::{Request, Version};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -86,7 +90,11 @@ async fn serve_http1(tcp: &Tcp, socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
     let watchdog = Watchdog::new(options);
     let mut timer = pin!(watchdog.timer());
     let (watches, mut is_closing) = (Relay::new(), false);
-    let service = service_fn(|request| Call::open(peer).answer(request, None));
+    let is_http10 = AtomicBool::new(false);
+    let service = service_fn(|request: Request<_>| {
+        is_http10.store(request.version() == Version::HTTP_10, Relaxed);
+        Call::open(peer).answer(request, None)
+    });
     let mut connection = http1::Builder::new()
         // `left` sees a close whether or not hyper is reading, so hyper need not look.
         .half_close(true)
@@ -128,6 +136,11 @@ async fn serve_http1(tcp: &Tcp, socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
         (Stop::Ended(Ok(())), _) if activity.has_unread_body.load(Relaxed) => Next::Linger,
         (Stop::Ended(Err(error)), _) if error.is_parse_version_h2() => Next::Http2(read),
         (Stop::Ended(Err(error)), _) if error.is_parse() => Next::Linger,
+        // There a close is how an answer ends, so only a reset shows that it broke off.
+        (Stop::Ended(Err(_)), _) if is_http10.load(Relaxed) => {
+            tcp.reset_on_close();
+            Next::Close
+        }
         _ => Next::Close,
     }
 }

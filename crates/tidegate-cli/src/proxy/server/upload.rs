@@ -92,7 +92,10 @@ impl Upload {
         self.silence.end();
         let is_last = match &frame {
             Some(Ok(frame)) => frame.is_trailers() || incoming.is_end_stream(),
-            Some(Err(_)) => false,
+            Some(Err(_)) => {
+                self.activity.has_broken_body.store(true, Relaxed);
+                false
+            }
             None => true,
         };
         if is_last {

@@ -11,7 +11,11 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, header::HOST, uri::PathAndQuery};
+use http::{
+    Request, Response,
+    header::{CONNECTION, HOST},
+    uri::PathAndQuery,
+};
 use hyper::{
     body::Body as _,
     client::conn::http2::{self, SendRequest},
@@ -118,6 +122,8 @@ impl Lease {
         let has_body = !request.body().is_end_stream();
         let tape = has_body.then(|| Tape::record(request.body_mut()));
         let host = request.headers_mut().remove(HOST);
+        // hyper would remove it along with the `TE` that it names, which gRPC servers insist on.
+        request.headers_mut().remove(CONNECTION);
         let path = request.uri().path_and_query().cloned();
         *request.uri_mut() =
             pool.url.absolute(host.as_ref(), path.unwrap_or(PathAndQuery::from_static("/")));

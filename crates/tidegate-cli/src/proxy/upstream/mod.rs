@@ -161,10 +161,27 @@ impl Upstream {
                     Err(failed) => failed.again(copy, sent_at)?,
                 },
             };
-            let connection = Box::pin(pool.connect(needs)).await?;
-            connection.send(*request, pool, patience).await.map_err(|failed| failed.error)
+            Box::pin(send_afresh(pool, request, needs, patience)).await
         }
     }
+}
+
+/// A burst shares a new HTTP/2 connection before the server has said how many calls that may carry.
+/// A call that it refuses gets a connection of its own.
+async fn send_afresh(
+    pool: Arc<Pool>,
+    request: Box<Request<Body>>,
+    needs: Needs,
+    patience: Duration,
+) -> Result<Response<Body>, ForwardError> {
+    let connection = pool.connect(needs, true).await?;
+    let copy = matches!(connection, Connection::Http2(_)).then(|| copy_head(&request));
+    let request = match connection.send(*request, pool.clone(), patience).await {
+        Ok(response) => return Ok(response),
+        Err(failed) => failed.again(copy, None)?,
+    };
+    let connection = pool.connect(needs, false).await?;
+    connection.send(*request, pool, patience).await.map_err(|failed| failed.error)
 }
 
 impl Unanswered {

@@ -122,15 +122,25 @@ impl Pool {
         }
     }
 
-    pub async fn connect(self: &Arc<Self>, needs: Needs) -> Result<Connection, ForwardError> {
+    /// With `may_share`, it settles for an HTTP/2 connection that another call has just opened.
+    pub async fn connect(
+        self: &Arc<Self>,
+        needs: Needs,
+        may_share: bool,
+    ) -> Result<Connection, ForwardError> {
         self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
-        let opened = timeout(self.connect_timeout, self.open(self.version_for(needs))).await;
+        let opened =
+            timeout(self.connect_timeout, self.open(self.version_for(needs), may_share)).await;
         opened.map_err(|_| Failure::ConnectTimeout)?
     }
 
-    async fn open(&self, version: HttpVersion) -> Result<Connection, ForwardError> {
+    async fn open(
+        &self,
+        version: HttpVersion,
+        may_share: bool,
+    ) -> Result<Connection, ForwardError> {
         let mut turn = None;
-        if self.expects_http2(version) {
+        if may_share && self.expects_http2(version) {
             turn = Some(self.opening.lock().await).filter(|_| self.expects_http2(version));
             if let Some(lease) = self.lease() {
                 return Ok(Connection::Http2(lease));

@@ -20,7 +20,7 @@ pub struct UpstreamUrl {
 }
 
 impl UpstreamUrl {
-    pub(super) fn is_https(&self) -> bool {
+    pub(in crate::proxy) fn is_https(&self) -> bool {
         self.scheme == Scheme::HTTPS
     }
 

@@ -66,6 +66,8 @@ async fn in_a_gate() {
         "limit = 4\ncost_rate = \"90k/min\"",
         "limit = 4\ncolour = \"red\"",
         "limit = 4\nlisten = 8080",
+        "limit = 4\ntimeout = \"5s\"",
+        "limit = 4\n[gates.gpt-4.1]\nlimit = 1",
         "limit = 4\nwithin = \"modle\"\n[gates.model]\nlimit = 8",
         "limit = 4\nwithin = \"llm\"",
     ];
@@ -81,6 +83,12 @@ async fn in_a_route() {
         "methods = \"GET\"",
         "methods = [\"GET, POST\"]",
         "weight = 5",
+        "weight = 4\n[store]\nreplicas = 2",
+        "path = \"/users/{id}/export\"",
+        "path = \"/users/:id\"",
+        "methods = [\"any\"]",
+        "key = \"X-Tenant\"",
+        "idle_timeout = \"4s\"",
         "limit = 2",
         "key_header = \"Authorization: Bearer hunter2\"",
         "set_header = { Authorization = \"Bearer hunter2\" }",
@@ -104,6 +112,13 @@ async fn in_a_route() {
     let files = (more.map(|line| format!("{GATE}{ROUTE}{line}\n")).into_iter())
         .chain(instead.map(|lines| format!("{GATE}[[routes]]\n{lines}\n")));
     insta::assert_snapshot!(messages(files).await);
+}
+
+#[tokio::test]
+async fn a_variable_without_braces_is_warned_of() {
+    let file = format!("{GATE}{ROUTE}set_headers = {{ Authorization = \"Bearer $SECRET\" }}");
+    let ran = ConfigFile::new(&file).check(&[]).await;
+    assert!(ran.stdout.contains("warning: authorization is sent with its $"), "{ran:?}");
 }
 
 #[tokio::test]

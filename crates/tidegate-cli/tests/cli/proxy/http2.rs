@@ -1,9 +1,13 @@
 //! HTTP/2 from callers, and to upstreams.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use http::{Request, Response};
+use tokio::sync::Barrier;
 
-use super::peer::{Http2, Listener, Peer, echo, holds, pattern, whole};
+use super::peer::{Http2, Listener, Peer, echo, holds, pattern, whole, with};
 use crate::harness::{Dependency, Signal, Tidegate, full, get, send, soon};
 
 #[tokio::test]
@@ -156,4 +160,44 @@ async fn a_drain_finishes_running_streams_and_does_not_wait_for_idle_connections
     dependency.release_all();
     assert_eq!(whole(running).await.text(), "ok");
     assert_eq!(proxy.exit().await, Some(0));
+}
+
+#[tokio::test]
+async fn an_http_2_upstream_is_told_that_trailers_are_welcome() {
+    let dependency = Dependency::start().await;
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1 --upstream-http 2").await;
+    send(address, with("/", &[("te", "trailers")])).await;
+    assert_eq!(dependency.seen().headers[0]["te"], "trailers");
+}
+
+#[tokio::test]
+async fn a_cold_burst_is_served_by_an_upstream_that_allows_few_streams() {
+    let upstream = Listener::bind().await;
+    let (proxy, address) =
+        Tidegate::proxy(&upstream.url(), "--limit 8 --threads 1 --upstream-http 2").await;
+    let post = || send(address, Request::post("/").body(pattern(100)).unwrap());
+    let calls = tokio::spawn(join_all((0..8).map(|_| post())));
+    // All are sent before the upstream has said a word, and none is answered until all have come.
+    holds(&proxy, 8, 0).await;
+    let all_here = Arc::new(Barrier::new(8));
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = upstream.0.accept().await {
+            let all_here = all_here.clone();
+            tokio::spawn(async move {
+                let handshake = h2::server::Builder::new()
+                    .max_concurrent_streams(2)
+                    .handshake::<_, Bytes>(stream);
+                let mut connection = handshake.await.unwrap();
+                while let Some(Ok((request, mut respond))) = connection.accept().await {
+                    let all_here = all_here.clone();
+                    tokio::spawn(async move {
+                        all_here.wait().await;
+                        respond.send_response(Response::new(()), true).unwrap();
+                        drop(request);
+                    });
+                }
+            });
+        }
+    });
+    assert!(calls.await.unwrap().iter().all(|reply| reply.status == 200));
 }

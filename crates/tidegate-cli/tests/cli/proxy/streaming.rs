@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use http::{Request, Response};
-use tokio::time::sleep;
+use tokio::{io::AsyncReadExt, time::sleep};
 
 use super::peer::{Listener, OK, Peer, echo, holds, pattern};
-use crate::harness::{Dependency, Tidegate, full, send};
+use crate::harness::{Dependency, Tidegate, full, get, send, soon};
 
 #[tokio::test]
 async fn each_event_arrives_before_the_next_is_sent_and_the_permit_lasts_to_the_end() {
@@ -31,8 +31,8 @@ async fn each_event_arrives_before_the_next_is_sent_and_the_permit_lasts_to_the_
         for (caller, server, chunk) in &mut streams {
             server.write(&chunk).await;
             let mut arrived = [0; 26];
-            let read = tokio::io::AsyncReadExt::read_exact(&mut caller.stream, &mut arrived);
-            crate::harness::soon("an event", read).await.unwrap();
+            let read = caller.stream.read_exact(&mut arrived);
+            soon("an event", read).await.unwrap();
             assert_eq!(arrived, chunk[..]);
         }
         sleep(Duration::from_millis(200)).await;
@@ -128,4 +128,52 @@ async fn a_connection_serves_on_after_large_uploads() {
         caller.until("\r\n\r\nok").await;
         caller.write(format!("{rest}{start}")).await;
     }
+}
+
+#[tokio::test]
+async fn a_conversation_that_its_caller_breaks_off_gives_the_upstream_time_to_stop() {
+    for (version, leaves) in [("1.1", true), ("1.1", false), ("2", true), ("2", false)] {
+        let dependency = echo().await;
+        let flags = format!("--limit 1 --upstream-http {version}");
+        let (proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
+        let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let mut caller = Peer::call(address, &format!("{head}5\r\nhello\r\n")).await;
+        caller.until("hello").await;
+        if leaves {
+            caller.reset();
+        } else {
+            caller.write("not a chunk\r\n").await;
+            caller.rest().await;
+        }
+        let gate = holds(&proxy, 0, 0).await;
+        assert_eq!([&gate["abandoned"], &gate["released_unseen"]], [1, 1], "{version} {leaves}");
+        assert!(gate["hold_time"]["max_ms"].as_f64().unwrap() >= 250.0, "{gate}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_breaks_off_is_logged_and_does_not_look_whole_even_in_http_1_0() {
+    let upstream = Listener::bind().await;
+    let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let mut caller = Peer::call(address, "GET / HTTP/1.0\r\n\r\n").await;
+    let mut server = upstream.called().await;
+    server.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\n").await;
+    caller.until("part").await;
+    drop(server);
+    let read = soon("the end", caller.stream.read_u8()).await;
+    assert_eq!(read.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    proxy.logged("answer was cut short").await;
+    let metrics = get(proxy.address("admin").await, "/metrics").await;
+    assert!(metrics.text().contains("upstream_errors_total{cause=\"connection_terminated\"} 1"));
+}
+
+#[tokio::test]
+async fn a_redirect_to_https_which_would_loop_is_explained_in_the_log() {
+    let upstream = Listener::bind().await;
+    let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let _caller = Peer::get(address, "/x").await;
+    let secure = upstream.url().replace("http:", "https:");
+    let moved = OK.replace("200 OK", &format!("301 Moved\r\nLocation: {secure}/x"));
+    upstream.called().await.write(moved).await;
+    proxy.logged("start its URL with https://").await;
 }

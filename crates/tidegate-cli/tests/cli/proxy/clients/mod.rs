@@ -114,3 +114,20 @@ async fn the_websockets_package_talks_to_itself_through_a_limit_of_one() {
     assert_eq!(holds(&proxy, 0, 0).await["admitted"], 3);
     assert_eq!(get(address, "/").await.status, 426, "the server's own refusal passes through");
 }
+
+#[tokio::test]
+#[ignore = "needs the grpcio package; run scripts/test"]
+async fn the_grpcio_package_talks_to_itself_through_a_limit_of_one() {
+    let server =
+        Tidegate::spawn(python("rpc.py").arg("serve").stderr(std::process::Stdio::piped()));
+    let url = format!("http://{}", server.address("echo").await);
+    let (proxy, address) = Tidegate::proxy(&url, "--limit 1").await;
+    let ran = finish(python("rpc.py").arg(address.to_string())).await;
+    assert_eq!(
+        ran.stdout, "1000000\n[b'low', b'high']\nNOT_FOUND no such tide\n",
+        "{}",
+        ran.stderr
+    );
+    let gate = holds(&proxy, 0, 0).await;
+    assert_eq!([&gate["admitted"], &gate["released_unseen"]], [3, 0]);
+}
