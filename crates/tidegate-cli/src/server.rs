@@ -13,6 +13,8 @@ use tokio::{
     sync::Semaphore,
 };
 
+use crate::platform::socket::REUSE_ADDRESS;
+
 /// A burst of callers waits here to be accepted. The system lowers it to its own maximum.
 const BACKLOG: u32 = 65_535;
 /// Far more than scrapers, probes and dashboards open, and few enough to cost the proxy nothing.
@@ -36,8 +38,7 @@ pub async fn listen(what: &str, address: SocketAddr) -> anyhow::Result<TcpListen
 pub fn bind(what: &str, address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // On Windows this would let two processes share the port.
-        socket.set_reuseaddr(cfg!(unix))?;
+        socket.set_reuseaddr(REUSE_ADDRESS)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)?.into_std()
     };

@@ -22,6 +22,8 @@ use tokio::{
     net::TcpStream,
 };
 
+use crate::platform::socket;
+
 /// The largest write that is held: an HTTP/2 frame or a TLS record. Copying more would cost more
 /// than the system call that it saves.
 const SMALL: usize = 17 * 1024;
@@ -71,14 +73,7 @@ impl Tcp {
 
     /// Ready at the peer's FIN or reset, even behind bytes that have not been read.
     pub async fn closed(&self) {
-        let stream = &self.0.stream;
-        // The socket is not registered for urgent data, so all that meets this interest is a close.
-        #[cfg(target_os = "linux")]
-        let _ = stream.ready(Interest::PRIORITY).await;
-        #[cfg(not(target_os = "linux"))]
-        while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
+        socket::closed(&self.0.stream).await;
     }
 
     pub fn reset_on_close(&self) {
@@ -165,7 +160,7 @@ impl AsyncRead for Tcp {
             let tried = stream.try_io(Interest::READABLE, || {
                 read = stream.try_read_buf(buf)?;
                 // A short read emptied the socket. Telling tokio so spares a system call.
-                let emptied = cfg!(unix) && read > 0 && buf.remaining() > 0;
+                let emptied = socket::SHORT_READ_EMPTIES && read > 0 && buf.remaining() > 0;
                 if emptied { Err(WouldBlock.into()) } else { Ok(()) }
             });
             match tried {

@@ -8,7 +8,10 @@ use std::io;
 use bytes::Bytes;
 use memmap2::MmapMut;
 
-use crate::mcp::scan::{Scan, Scanner};
+use crate::{
+    mcp::scan::{Scan, Scanner},
+    platform::memory,
+};
 
 /// The most that one read brings. It is scanned while it is still in the processor's cache.
 const READ: usize = 256 << 10;
@@ -108,11 +111,7 @@ impl Lines {
 fn map(longest: usize) -> io::Result<MmapMut> {
     let buffer = MmapMut::map_anon(longest + READ)?;
     // Page faults are a third of the cost of a long line. Short lines must not cost a huge page.
-    #[cfg(target_os = "linux")]
-    if let Some(rest) = longest.checked_sub(LONG) {
-        let _ = buffer.advise_range(memmap2::Advice::NoHugePage, 0, LONG);
-        let _ = buffer.advise_range(memmap2::Advice::HugePage, LONG, rest);
-    }
+    memory::use_huge_pages_from(&buffer, LONG);
     Ok(buffer)
 }
 

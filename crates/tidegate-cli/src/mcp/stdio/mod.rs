@@ -1,6 +1,5 @@
 //! `tidegate mcp`: starts a server, and stands between it and the client on standard input and output.
 
-mod family;
 #[doc(hidden)]
 pub mod lines;
 mod outbox;
@@ -8,7 +7,6 @@ mod pump;
 mod queue;
 mod relay;
 mod server;
-mod streams;
 
 use std::{collections::HashMap, ffi::OsString, process::ExitCode};
 
@@ -20,7 +18,7 @@ use crate::{
     admin::{self, AdminFlags},
     flags::GateFlags,
     gates::{Defaults, Gates},
-    platform::Signals,
+    platform::{Signals, memory, streams},
 };
 
 /// The arguments of `tidegate mcp`.
@@ -52,9 +50,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     admin::start(args.admin.admin, &gates).await?;
 
     let (input, output, _modes) = streams::open()?;
-    streams::allow_huge_pages(true);
+    memory::allow_huge_pages(true);
     let (server, to_server, from_server) = Server::start(&args.command)?;
-    streams::allow_huge_pages(false);
+    memory::allow_huge_pages(false);
     let pump = Pump::new(tools, (input, output), (from_server, to_server))?;
     let ended = pump.run(server, signals).await?;
     if !ended.was_stopped && !ended.status.success() {

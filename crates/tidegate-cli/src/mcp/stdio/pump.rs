@@ -19,11 +19,10 @@ use super::{
     outbox::Outbox,
     relay::Relay,
     server::{Ended, Server},
-    streams,
 };
 use crate::{
     mcp::{LARGEST_MESSAGE, Tools},
-    platform::Signals,
+    platform::{Signals, memory, streams},
 };
 
 /// A side is not read while this much of what it sent is undelivered.
@@ -163,7 +162,7 @@ impl Pump {
     fn relay_lines(&mut self) {
         if !self.widened && self.client.lines.held().max(self.server.lines.held()) >= WIDEN_AT {
             self.widened = true;
-            streams::allow_huge_pages(true);
+            memory::allow_huge_pages(true);
             streams::widen(io::stdin());
             streams::widen(io::stdout());
             self.server.stream.iter().for_each(streams::widen);

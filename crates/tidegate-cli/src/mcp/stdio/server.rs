@@ -13,7 +13,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::family::Family;
+use crate::platform::{Family, killed_by};
 
 /// From SIGTERM to SIGKILL. Clients allow us 2 s between theirs.
 const TERM_GRACE: Duration = Duration::from_millis(1500);
@@ -34,11 +34,8 @@ pub(super) struct Ended {
 impl Ended {
     /// The status to exit with: the server's, as a shell would give it, unless it was told to stop.
     pub fn code(&self) -> u8 {
-        #[cfg(unix)]
-        if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&self.status) {
-            return if self.was_stopped { 0 } else { 128 + signal as u8 };
-        }
-        let own = self.status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        let own = killed_by(self.status).map(|signal| 128 + signal).or(self.status.code());
+        let own = own.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
         if self.was_stopped { 0 } else { own }
     }
 }

@@ -1,9 +1,9 @@
-//! The server's descendants. Dropping the [`Family`] kills them.
+//! An MCP server's descendants.
 
-pub(super) use imp::Family;
+pub use imp::Family;
 
 /// The server leads a process group. On Linux we also adopt orphans, which brings in those that left
-/// the group, as a browser started by a server does.
+/// the group, as a browser started by a server does. Dropping the family kills them all.
 #[cfg(unix)]
 mod imp {
     use std::{

@@ -1,17 +1,10 @@
 //! Our own standard input and output.
 
-pub(super) use imp::*;
+pub use imp::*;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub(super) type Input = Box<dyn AsyncRead + Unpin>;
-pub(super) type Output = Box<dyn AsyncWrite + Unpin>;
-
-/// Our allocator turns huge pages off for the whole process, which keeps it small. The server must
-/// not inherit that, and the buffer of a long line asks for them.
-pub(super) fn allow_huge_pages(_allow: bool) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(!_allow);
-}
+pub type Input = Box<dyn AsyncRead + Unpin>;
+pub type Output = Box<dyn AsyncWrite + Unpin>;
 
 /// Clients give us pipes or sockets, which the runtime can poll. That spares each message two trips
 /// through another thread. Files and terminals take that trip.
