@@ -19,6 +19,7 @@ mod proxy;
 mod server;
 mod sidecar;
 mod size;
+mod spelling;
 mod store;
 
 pub use command::run;

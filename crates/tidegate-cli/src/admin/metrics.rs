@@ -6,13 +6,14 @@ use std::{
 };
 
 use tidegate::{Distribution, Reason, Stats};
+use tidegate_redis::{State, Status};
 
 use super::Sidecar;
 use crate::gates::Gates;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-type Figure = (&'static str, &'static str, fn(&Stats) -> f64);
+type Figure<T = Stats> = (&'static str, &'static str, fn(&T) -> f64);
 
 const GAUGES: &[Figure] = &[
     ("limit", "Weight that may run at once.", |stats| stats.limit as f64),
@@ -36,6 +37,14 @@ const COUNTERS: &[Figure] = &[
     }),
 ];
 
+const STORE_GAUGES: &[Figure<Status>] = &[
+    ("store_up", "1 while the gate's store answers.", |store| {
+        matches!(store.state, State::Connected | State::Recovering).into()
+    }),
+    ("store_replicas", "Replicas that share the gate.", |store| store.replicas as f64),
+    ("store_leased", "Slots that are leased to this replica.", |store| store.leased as f64),
+];
+
 /// From 1 ms to 9 min. They are powers of two in nanoseconds, which the gate's own buckets end at,
 /// so every count is exact.
 fn bucket_tops() -> impl Iterator<Item = Duration> {
@@ -48,6 +57,8 @@ pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> String {
     let mut info = page.family("build_info", "gauge", "The version that is running.");
     info.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.gates(&stats);
+    let store = |gate: &Stats| Some((gate.name.clone(), gates.store_status(&gate.name)?));
+    page.stores(&stats.iter().filter_map(store).collect::<Vec<_>>());
     sidecar.inspect(|sidecar| page.sidecar(sidecar));
     page.0
 }
@@ -90,6 +101,15 @@ impl Page {
         gates.iter().for_each(|gate| delay.histogram(&gate.name, &gate.queue_delay));
         let mut hold = self.family("hold_seconds", "histogram", "How long permits were held.");
         gates.iter().for_each(|gate| hold.histogram(&gate.name, &gate.hold_time));
+    }
+
+    fn stores(&mut self, stores: &[(String, Status)]) {
+        for (name, help, read) in STORE_GAUGES.iter().filter(|_| !stores.is_empty()) {
+            let mut family = self.family(name, "gauge", help);
+            for (gate, store) in stores {
+                family.sample("", &[("gate", gate)], read(store));
+            }
+        }
     }
 
     fn sidecar(&mut self, Sidecar { proxy, reloads }: &Sidecar) {

@@ -5,12 +5,13 @@ use toml::{Spanned, de::DeValue};
 
 use super::{
     gates::Place,
-    mistake::{Flaw, meant},
+    mistake::Flaw,
     route::{CallKeys, RouteKeys, ToolKeys},
     section::{Section, fields, no_such},
     server::ServerKeys,
     upstream::UpstreamKeys,
 };
+use crate::spelling::meant;
 use crate::store;
 
 /// The kinds of table.

@@ -18,7 +18,7 @@ mod value;
 
 use std::{collections::HashMap, fmt};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 pub use flags::ProxyFlags;
 pub use mistake::Mistake;
 pub use server::Server;
@@ -69,10 +69,9 @@ impl Config {
     /// Fails if going from this config to `next` takes a restart.
     pub fn allows_reload(&self, next: &Self) -> anyhow::Result<()> {
         ensure!(self.store == next.store, "a change to [store] needs a restart");
-        ensure!(
-            self.server.fixed == next.server.fixed,
-            "a change to a top-level key other than `edge_limit` and `shutdown_grace` needs a restart"
-        );
+        if let Some(key) = self.server.needs_restart(&next.server) {
+            bail!("a change to `{key}` needs a restart");
+        }
         Ok(())
     }
 

@@ -8,7 +8,8 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::mistake::{Flaw, Problem, meant};
+use super::mistake::{Flaw, Problem};
+use crate::spelling::meant;
 
 pub(super) struct Section<'a> {
     table: &'a DeTable<'a>,

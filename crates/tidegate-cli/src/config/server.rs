@@ -74,8 +74,7 @@ pub struct Server {
     /// How long running calls get after SIGTERM.
     pub shutdown_grace: Duration,
     options: ServerOptions,
-    /// What of all that a reload cannot change.
-    pub(super) fixed: ServerKeys,
+    given_connections: Option<usize>,
     pub(super) edge: Option<Plan>,
 }
 
@@ -86,8 +85,33 @@ impl Server {
         let spare = files.map(|files| files.saturating_sub(OTHER_FILES));
         let room = spare.and_then(|spare| usize::try_from(spare / 2).ok()).unwrap_or(usize::MAX);
         let max_connections =
-            self.fixed.max_connections.unwrap_or(room.clamp(1, self.options.max_connections));
+            self.given_connections.unwrap_or(room.clamp(1, self.options.max_connections));
         ServerOptions { max_connections, ..self.options.clone() }
+    }
+
+    /// The first key that differs in `next`, of those that a reload cannot change.
+    pub(super) fn needs_restart(&self, next: &Self) -> Option<&'static str> {
+        let ServerOptions {
+            threads,
+            max_connections: _,
+            max_header_bytes,
+            header_timeout,
+            idle_timeout,
+            stall_timeout,
+            trust_forwarded,
+        } = next.options;
+        let changes = [
+            ("listen", self.listen != next.listen),
+            ("admin", self.admin != next.admin),
+            ("threads", self.options.threads != threads),
+            ("max_connections", self.given_connections != next.given_connections),
+            ("max_header_bytes", self.options.max_header_bytes != max_header_bytes),
+            ("header_timeout", self.options.header_timeout != header_timeout),
+            ("idle_timeout", self.options.idle_timeout != idle_timeout),
+            ("stall_timeout", self.options.stall_timeout != stall_timeout),
+            ("trust_forwarded", self.options.trust_forwarded != trust_forwarded),
+        ];
+        changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
     }
 }
 
@@ -141,7 +165,7 @@ impl ServerKeys {
             admin: self.admin,
             shutdown_grace: self.shutdown_grace.unwrap_or(DEFAULT_GRACE),
             options,
-            fixed: Self { edge_limit: None, shutdown_grace: None, ..self.clone() },
+            given_connections: self.max_connections,
             edge: self.edge_limit.map(edge).transpose()?,
         })
     }

@@ -45,6 +45,8 @@ pub struct Message {
 pub enum Method {
     /// `tools/call`.
     Call,
+    /// `tools/list`.
+    ListTools,
     /// `notifications/cancelled`.
     Cancelled,
     /// `tasks/get`.
@@ -60,6 +62,7 @@ pub enum Method {
 impl Method {
     pub(super) fn of(name: &str) -> Self {
         match name {
+            "tools/list" => Self::ListTools,
             "notifications/cancelled" => Self::Cancelled,
             "tasks/get" => Self::GetTask,
             "tasks/result" => Self::AwaitTask,

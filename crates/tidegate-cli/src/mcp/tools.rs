@@ -89,6 +89,11 @@ impl Tools {
         self.special.get(tool).map_or(Some(&self.server), Option::as_ref)
     }
 
+    /// The tools that have a limit of their own, or are exempt.
+    pub(super) fn named(&self) -> impl Iterator<Item = &str> {
+        self.special.keys().map(String::as_str)
+    }
+
     pub(super) fn server(&self) -> &Gate {
         &self.server
     }

@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod lines;
+mod listing;
 mod outbox;
 mod pump;
 mod queue;

@@ -7,6 +7,7 @@ use tidegate::Permit;
 
 use super::{
     lines::Line,
+    listing::Listing,
     outbox::Outbox,
     queue::{Queue, Ticket},
 };
@@ -39,6 +40,7 @@ pub(super) struct Relay {
     /// gate, or their answers could not be told apart.
     twins: VecDeque<Call>,
     ledger: Ledger,
+    listing: Listing,
     tools: Tools,
     /// Keys take turns, which changes the order, so a tool is a key only for a `key_limit`.
     keyed: bool,
@@ -56,6 +58,7 @@ impl Relay {
             queued: HashMap::new(),
             twins: VecDeque::new(),
             ledger: Ledger::default(),
+            listing: Listing::new(&tools),
             keyed: tools.server().settings().key_limit.is_some(),
             tools,
             server_ended: None,
@@ -170,6 +173,7 @@ impl Relay {
 
     fn deliver(&mut self, messages: &[Message], line: Bytes, mut permit: Option<Permit>) {
         for message in messages {
+            self.listing.sent(message);
             self.ledger.sent(Peer::Only, message, permit.take(), self.tools.cancel_grace);
         }
         self.to_server.push(line);
@@ -188,6 +192,7 @@ impl Relay {
             return bytes.filter(|_| room).map_or((), |noise| self.to_stderr.push(noise));
         }
         if let Some(line) = bytes {
+            scan.messages.iter().for_each(|message| self.listing.heard(message, &line));
             self.to_client.push(line);
         } else {
             tracing::warn!("dropped a message from the server that is too large");

@@ -74,7 +74,7 @@ async fn a_bad_file_changes_nothing() {
     for (content, cause) in [
         (config("a.limit = 9, b.limit = 0", &[("/", "a")]), "tidegate.toml:1:34: `limit` must be"),
         (String::new(), "needs a [[routes]] table"),
-        (format!("idle_timeout = '5s'\n{wider}"), "needs a restart"),
+        (format!("idle_timeout = '5s'\n{wider}"), "`idle_timeout` needs a restart"),
         (format!("store.replicas = 2\n{wider}"), "[store] needs a restart"),
     ] {
         let verdict = busy.file.reload(&busy.proxy, &content).await;

@@ -132,3 +132,15 @@ async fn mistaken_flags_are_named_before_any_server_starts() {
         assert!(ran.stderr.contains(complaint), "{flags}: {ran:?}");
     }
 }
+
+#[tokio::test]
+async fn a_tool_that_the_server_does_not_list_is_pointed_out() {
+    let mut rig = Rig::start("--limit 2 --tool-limit serach=1 --exempt-tool stop").await;
+    rig.up(&[request(1, "tools/list", json!({}))]).await;
+    rig.down(&[answer(1, json!({"tools": [{"name": "search"}], "nextCursor": "2"}))]).await;
+    rig.up(&[request(2, "tools/list", json!({"cursor": "2"}))]).await;
+    rig.down(&[answer(2, json!({"tools": [{"name": "stop"}]}))]).await;
+
+    rig.gate.logged(r#"the server lists no tool "serach"; did you mean "search"?"#).await;
+    assert_eq!(rig.gate.log().matches("lists no tool").count(), 1);
+}

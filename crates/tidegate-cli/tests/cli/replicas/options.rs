@@ -95,6 +95,14 @@ async fn a_file_shares_its_gates_and_a_reload_changes_the_limit_for_all() {
     let wrong =
         Replica::start(&dependency, &store.replace("hunter2", "hunter23"), "--limit 4").await;
     wrong.process.logged("the store is unreachable").await;
+    for (replica, up) in [(&by_flags, 1), (&wrong, 0)] {
+        let page = get(replica.process.address("admin").await, "/metrics").await;
+        let metrics = page.text();
+        assert!(
+            metrics.contains(&format!("tidegate_store_up{{gate=\"test\"}} {up}\n")),
+            "{metrics}"
+        );
+    }
     for process in [&by_file, &by_flags.process, &wrong.process] {
         assert!(!format!("{}{}", process.log(), process.status().await).contains("hunter2"));
     }
