@@ -34,6 +34,7 @@ pub(super) enum Reply {
 }
 
 impl Applicant {
+    #[inline]
     pub fn new(
         mut request: Request,
         location: &'static Location<'static>,
@@ -81,15 +82,18 @@ impl Applicant {
         })
     }
 
-    /// Waits for a slot, and makes the job that will run on it.
-    pub async fn admit(mut self) -> Result<Arc<Job>, Rejected> {
+    /// Waits for a slot, and makes the job that will run on it. Call it once: it borrows only to
+    /// keep a second copy of the applicant out of its future.
+    pub async fn admit(&mut self) -> Result<Arc<Job>, Rejected> {
         tokio::task::coop::consume_budget().await;
         self.start_clock();
         let slot = match self.ask()? {
             Reply::Now(slot) => slot,
             Reply::Later(admission) => admission.slot().await?,
         };
-        Ok(Job::start(slot, self.origin))
+        let Origin { location, label, deadline, parent } = &mut self.origin;
+        let (label, parent) = (label.take(), parent.take());
+        Ok(Job::start(slot, Origin { location, label, deadline: *deadline, parent }))
     }
 }
 

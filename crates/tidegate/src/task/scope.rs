@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use futures_util::FutureExt;
 use slab::Slab;
 use tokio::sync::Notify;
 use tracing::Instrument;
@@ -159,11 +160,7 @@ impl TaskScope {
         F: Future<Output: Send> + Send + 'static,
     {
         let shared = self.0.clone();
-        let applicant = Applicant::new(
-            request.in_batch(&shared.template.request),
-            Location::caller(),
-            parent(),
-        );
+        let mut applicant = request.in_batch(&shared.template.request).apply();
         async move {
             let job = applicant.admit().await?;
             let run = Run::new(Ending::new(job.clone()), work, |_| Signal::Success);
@@ -174,14 +171,14 @@ impl TaskScope {
             }
             drop(tasks);
             let member = Member(shared, id);
-            let task = async move {
-                let result = run.await;
+            // An async block would have room for the work twice.
+            let task = run.map(move |result| {
                 if let Err(CallError::Panicked(panic)) = &result {
                     unpoisoned(member.0.tasks.lock()).panics.push(panic.clone());
                 }
                 drop(member);
                 result
-            };
+            });
             Ok(Task { job, join: tokio::spawn(task.in_current_span()), awaited: false })
         }
     }

@@ -127,8 +127,9 @@ impl Request {
     }
 
     #[track_caller]
-    pub(super) fn admit(self) -> impl Future<Output = Result<Arc<Job>, Rejected>> {
-        Applicant::new(self, Location::caller(), parent()).admit()
+    #[inline]
+    pub(super) fn apply(self) -> Applicant {
+        Applicant::new(self, Location::caller(), parent())
     }
 
     /// As [`Gate::spawn`]. The deadline ends the wait for a permit, and the task can read it from
@@ -142,8 +143,8 @@ impl Request {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let admitted = self.admit();
-        async move { Ok(start(admitted.await?, work)) }
+        let mut applicant = self.apply();
+        async move { Ok(start(applicant.admit().await?, work)) }
     }
 
     /// As [`Gate::call`]. The deadline ends the wait for a permit and the wait for the value.
@@ -156,9 +157,9 @@ impl Request {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let admitted = self.admit();
+        let mut applicant = self.apply();
         async move {
-            let task = start(admitted.await?, work);
+            let task = start(applicant.admit().await?, work);
             match task.job.deadline {
                 Some(at) => tokio::time::timeout_at(at, task)
                     .await
@@ -179,8 +180,8 @@ impl Request {
         T: Send + 'static,
         F: FnOnce() -> T + Send + 'static,
     {
-        let admitted = self.admit();
-        async move { Ok(start_blocking(admitted.await?, work)) }
+        let mut applicant = self.apply();
+        async move { Ok(start_blocking(applicant.admit().await?, work)) }
     }
 }
 
