@@ -115,6 +115,7 @@ impl Held {
 
 impl<B: Payload> GateBody<B> {
     /// Wraps a body that holds no permit, for a route that bypasses the layer.
+    #[doc(hidden)]
     #[inline]
     pub fn ungated(body: B) -> Self {
         Self::new(body, None)

@@ -91,9 +91,6 @@ impl fmt::Display for BadTimeout {
 impl std::error::Error for BadTimeout {}
 
 /// What a request's `Tidegate-Timeout`, `grpc-timeout` and `x-stainless-read-timeout` state.
-///
-/// The layer and the middleware use it themselves. It is public for code that gates HTTP calls
-/// without them.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline {
     arrived: Instant,

@@ -46,6 +46,7 @@ impl Pauses {
     }
 
     /// Pauses the gate of `permit`, or its key, if the answer with this `head` calls for that.
+    #[doc(hidden)]
     pub fn apply(self, status: StatusCode, headers: &HeaderMap, permit: &Permit) {
         let hint = || retry_hint(headers).filter(|hint| !hint.is_zero());
         let max_pause = Duration::from_millis(self.max_pause_ms.into());

@@ -26,17 +26,23 @@ mod service;
 mod spread;
 mod wire;
 
-pub use abandon::DEFAULT_CALL_TIMEOUT;
 pub use body::{GateBody, Origin, Payload};
 #[cfg(feature = "reqwest")]
 pub use client::{GateMiddleware, rejection};
-pub use deadline::{BadTimeout, Deadline};
-pub use feedback::{Pauses, Unseen, signal_of_head};
+pub use feedback::Pauses;
 pub use hints::retry_hint;
 pub use layer::GateLayer;
-pub use problem::Problem;
 pub use service::{GateFuture, GateService};
 pub use wire::Wire;
+
+// For the binary, and outside the stable API.
+#[doc(hidden)]
+pub use {
+    abandon::DEFAULT_CALL_TIMEOUT,
+    deadline::{BadTimeout, Deadline},
+    feedback::{Unseen, signal_of_head},
+    problem::Problem,
+};
 
 #[cfg(all(doctest, feature = "reqwest"))]
 #[doc = include_str!("../../../docs/middleware.md")]

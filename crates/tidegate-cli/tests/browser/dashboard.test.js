@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { after, test } from "node:test";
 
 import { tidegate } from "./binary.js";
@@ -72,4 +75,32 @@ test("it says when the process is frozen or gone, and finds it again", async (t)
   await shows(page, "#connection", "Live");
   assert.deepEqual(await page.locator(".gate h2").allTextContents(), ["after"]);
   assert(await page.locator("#lost").isHidden());
+});
+
+test("it shows a store that does not answer, and a reload that was refused", async (t) => {
+  const hangsUp = createServer().on("connection", (socket) => socket.destroy());
+  await once(hangsUp.listen(0, "127.0.0.1"), "listening");
+  const address = `127.0.0.1:${hangsUp.address().port}`;
+  const folder = await mkdtemp(join(tmpdir(), "tidegate-"));
+  const file = join(folder, "tidegate.toml");
+  await writeFile(
+    file,
+    `listen = "0"\nadmin = "0"\nstore.redis = "redis://${address}"\ngates.a.limit = 2\n` +
+      `routes = [{ upstream = "http://${address}", gate = "a" }]`,
+  );
+  const proxy = await tidegate(["proxy", "--config", file], "proxy", "admin");
+  t.after(async () => {
+    await proxy.stop();
+    hangsUp.close();
+    await rm(folder, { recursive: true });
+  });
+  const page = await open(t, browser, proxy.admin);
+  await shows(page, ".gate .pill", "Store unreachable");
+  await shows(page, ".facts", "Limit shared by the deployment");
+  assert(await page.locator("#reload").isHidden());
+
+  await writeFile(file, "[broken");
+  proxy.child.kill("SIGHUP");
+  await page.locator("#reload").waitFor();
+  await assertUsable(page);
 });

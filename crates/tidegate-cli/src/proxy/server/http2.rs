@@ -79,10 +79,14 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
         let activity = Arc::<Activity>::default();
         let mut stream = Box::pin(STREAM.scope(activity.clone(), stream));
         tokio::spawn(async move {
-            let mut timer = pin!(watchdog.timer());
+            // A stream waits only for its reader, and most never do.
+            let mut timer = None;
             poll_fn(|cx| match stream.as_mut().poll(cx) {
-                Poll::Ready(()) => Poll::Ready(()),
-                Poll::Pending => watchdog.poll(&activity, timer.as_mut(), cx),
+                Poll::Pending if activity.reader.is_waiting() => {
+                    let timer = timer.get_or_insert_with(|| Box::pin(watchdog.timer()));
+                    watchdog.poll(&activity, timer.as_mut(), cx)
+                }
+                polled => polled,
             })
             .await;
         });
