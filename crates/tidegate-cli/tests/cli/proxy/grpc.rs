@@ -145,6 +145,8 @@ async fn an_upstream_that_breaks_off_is_unavailable() {
     let upstream = super::peer::Listener::bind().await;
     let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
     let failed = tokio::spawn(call(address, "/Echo/Each", stream::empty()));
-    drop(upstream.accept().await);
+    let connection = upstream.accept().await;
+    // The listener goes too: a call that had not been sent yet tries a second connection.
+    drop((upstream, connection));
     assert_eq!(failed.await.unwrap().unwrap_err().code(), Code::Unavailable);
 }
