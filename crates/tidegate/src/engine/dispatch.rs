@@ -161,7 +161,8 @@ impl Engine {
         if hands_over {
             self.hand_over(id);
         } else {
-            self.waiters[id].state = State::Granted(now);
+            let since = (!self.levels[level].lender.is_stale(now)).then_some(now);
+            self.waiters[id].state = State::Granted(since);
         }
     }
 

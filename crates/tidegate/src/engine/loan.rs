@@ -33,7 +33,7 @@ pub(super) struct Lender {
     admissions: u32,
     out: Option<Loan>,
     /// The engine's time at the last release that did not read the clock.
-    untimed_at: Nanos,
+    untimed_at: Option<Nanos>,
 }
 
 impl Lender {
@@ -46,6 +46,11 @@ impl Lender {
 
     fn is_busy(&self, now: Nanos) -> bool {
         self.admissions > QUIET_ADMISSIONS && now < self.window_ends
+    }
+
+    /// Whether a release has gone by since the clock said `now`.
+    pub fn is_stale(&self, now: Nanos) -> bool {
+        self.untimed_at == Some(now)
     }
 
     /// Whether the next waiter to start is left out of the sample.
@@ -94,7 +99,7 @@ impl Engine {
     /// cost of a hand-off.
     ///
     /// It can on a busy gate where time decides nothing, if the clock has been read since the last
-    /// such release. The waiter that it admits is dated a moment early.
+    /// such release. A waiter that it hands over is dated early, and any other when it looks.
     #[inline]
     pub fn may_release_untimed(&mut self, id: LevelId) -> bool {
         let (level, now) = (&mut self.levels[id], self.now);
@@ -102,6 +107,6 @@ impl Engine {
             && level.waiting.calls > 0
             && level.is_simple(now)
             && !level.is_timed()
-            && std::mem::replace(&mut level.lender.untimed_at, now) != now
+            && level.lender.untimed_at.replace(now) != Some(now)
     }
 }

@@ -76,11 +76,20 @@ pub(crate) struct Call {
     pub priority: i32,
     /// Part of a batch: it is not subject to `max_wait` or to the bounds of the queue.
     pub patient: bool,
+    /// It may yet take its parent's slot instead, so it must not be counted before it looks.
+    pub may_borrow: bool,
 }
 
 impl Call {
-    pub const PLAIN: Self =
-        Self { weight: 1, bytes: 0, cost: 0, key: None, priority: 0, patient: false };
+    pub const PLAIN: Self = Self {
+        weight: 1,
+        bytes: 0,
+        cost: 0,
+        key: None,
+        priority: 0,
+        patient: false,
+        may_borrow: false,
+    };
 
     /// Whether slots are all that it takes.
     #[inline]

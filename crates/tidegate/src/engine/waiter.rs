@@ -10,8 +10,8 @@ use crate::{Reason, Rejected};
 
 pub(super) enum State {
     Queued(Place),
-    /// It has held its slots since this time.
-    Granted(Nanos),
+    /// It has held its slots since this time. A release that did not read the clock gives none.
+    Granted(Option<Nanos>),
     Refused(Box<Rejected>),
 }
 
@@ -106,6 +106,7 @@ impl Engine {
             }
             State::Granted(since) => {
                 let Waiter { level, call, arrived, deadline, .. } = self.waiters.remove(id);
+                let since = since.unwrap_or(self.now);
                 let hold = Hold::new(&call, since);
                 // A waiter that was slow to run must not start late, or on a lease that has lapsed.
                 let late = (deadline <= self.now).then_some(Reason::Deadline);
@@ -124,7 +125,7 @@ impl Engine {
     /// Whether what `poll` says to this waiter depends on the time.
     pub fn needs_time(&self, ticket: Ticket) -> bool {
         let Some(waiter) = self.waiter(ticket) else { return false };
-        matches!(waiter.state, State::Queued(_))
+        matches!(waiter.state, State::Queued(_) | State::Granted(None))
             || waiter.deadline != NEVER
             || self.path(waiter.level).any(|(_, level)| level.supply.is_some())
     }
@@ -187,7 +188,7 @@ impl Engine {
         self.dequeue(ticket.id, None);
         let Waiter { level, call, state, .. } = self.waiters.remove(ticket.id);
         match state {
-            State::Granted(since) => self.give_back(level, &Hold::new(&call, since)),
+            State::Granted(since) => self.give_back(level, &Hold::new(&call, since.unwrap_or(0))),
             State::Queued(_) | State::Refused(_) => self.dispatch(),
         }
     }

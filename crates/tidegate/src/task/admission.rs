@@ -40,6 +40,7 @@ impl Applicant {
         location: &'static Location<'static>,
         parent: Option<Arc<Job>>,
     ) -> Self {
+        request.terms.call.may_borrow = request.terms.share_slot;
         let label = request.terms.label.take().map(|(label, _)| label);
         Self { request, origin: Origin { location, label, deadline: None, parent } }
     }

@@ -21,15 +21,21 @@ pub(super) struct Ending {
     signal: Signal,
     /// Whether the job knows which task to wake.
     watching: bool,
+    has_waited: bool,
 }
 
 impl Ending {
     pub fn new(job: Arc<Job>) -> Self {
-        Self { job, signal: Signal::Failed, watching: false }
+        Self { job, signal: Signal::Failed, watching: false, has_waited: false }
     }
 
     pub fn job(&self) -> &Arc<Job> {
         &self.job
+    }
+
+    /// Whether the work has given up its thread since this was last asked.
+    pub fn take_has_waited(&mut self) -> bool {
+        std::mem::take(&mut self.has_waited)
     }
 
     /// Ends the job, and keeps it for reference.
@@ -108,6 +114,7 @@ impl<F: Future, E: BorrowMut<Ending>> Future for Run<F, E> {
                 Ok(Poll::Ready(value)) => Ok(value),
                 Err(panicked) => Err(panicked),
                 Ok(Poll::Pending) => {
+                    ending.has_waited = true;
                     if !std::mem::replace(&mut ending.watching, true)
                         && job.watch(cx.waker()) != Stop::No
                     {

@@ -1,8 +1,14 @@
 //! A long fan-out runs item after item in the same tasks. Nothing of that may show.
 
 use std::{
+    collections::HashSet,
     convert::Infallible,
-    sync::{Arc, Mutex},
+    future::{Ready, ready},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use futures_util::StreamExt;
@@ -128,4 +134,75 @@ async fn batches_and_single_calls_on_real_threads_never_pass_the_limit() {
     assert!(dependency.peak() <= 3);
     assert_eq!([gate.stats().admitted as usize, dependency.calls()], [3 * ITEMS + 1000; 2]);
     assert_idle(&gate);
+}
+
+/// Counts its calls, each of which blocks its thread for `length`.
+fn counted(
+    length: Duration,
+) -> (Arc<AtomicUsize>, impl Fn(usize) -> Ready<Result<(), Infallible>> + Send + Sync) {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let count = calls.clone();
+    (calls, move |_| {
+        count.fetch_add(1, SeqCst);
+        std::thread::sleep(length);
+        ready(Ok(()))
+    })
+}
+
+#[tokio::test]
+async fn items_that_compute_do_not_run_back_to_back_in_one_poll() {
+    let (calls, work) = counted(ms(2));
+    let tasks = Arc::new(Mutex::new(HashSet::new()));
+    let seen = tasks.clone();
+    let work = move |item| {
+        seen.lock().unwrap().insert(tokio::task::id());
+        work(item)
+    };
+    Gate::new(1).fan_out(0..20, work).await.all().unwrap();
+    assert_eq!((calls.load(SeqCst), tasks.lock().unwrap().len()), (20, 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_batch_of_quick_items_calls_no_more_work() {
+    let (calls, work) = counted(Duration::ZERO);
+    let mut outcomes = Gate::new(2).fan_out(0..10_000, work).read_ahead(1000).stream();
+    outcomes.next().await;
+    drop(outcomes);
+    let before = calls.load(SeqCst);
+    sleep(ms(5)).await;
+    assert_eq!(calls.load(SeqCst), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_dropping_the_copy_for_a_retry_loses_no_other_item() {
+    #[derive(Clone)]
+    struct Item(usize);
+    impl Drop for Item {
+        fn drop(&mut self) {
+            assert!(self.0 != 3 || std::thread::panicking());
+        }
+    }
+    let work = async |_| {
+        sleep(ms(1)).await;
+        Ok::<_, Infallible>(())
+    };
+    let batch = Gate::new(1).fan_out((0..10).map(Item), work).retry(1, |_| true).timeout(secs(60));
+    assert_eq!(batch.await.partial().len(), 9);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn children_that_share_a_slot_are_each_counted_once() {
+    let gate = gate(3, Policy::Block);
+    for round in 1..=10 {
+        let parent = || {
+            let inner = gate.clone();
+            let work = async |_| {
+                tokio::task::yield_now().await;
+                Ok::<_, Infallible>(())
+            };
+            gate.call(async move { inner.fan_out(0..5000, work).share_slot().await.all().is_ok() })
+        };
+        assert!(matches!(tokio::join!(parent(), parent()), (Ok(true), Ok(true))));
+        assert_eq!(gate.stats().admitted, round * 10_002);
+    }
 }

@@ -8,6 +8,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::pin,
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::{task::coop, time::Instant};
@@ -27,6 +28,9 @@ use crate::{
         run::{Ending, Run},
     },
 };
+
+/// A worker that has had its thread this long takes no further item, so that other tasks get a turn.
+const SHIFT: Duration = Duration::from_millis(1);
 
 struct Worker {
     ending: Ending,
@@ -59,6 +63,7 @@ where
     }
 
     async fn work_through(self: Arc<Self>, mut worker: Worker, mut pending: Pending<T, E>) {
+        let mut awake_since = Instant::now();
         loop {
             let is_ordinary = pending.is_ordinary(&self.whole);
             let Pending { index, item, own, retries, .. } = pending;
@@ -94,37 +99,50 @@ where
             };
             let outcome = match result {
                 Ok(Ok(value)) => Outcome::Done(value),
-                Ok(Err(error)) => match spare.and_then(|item| {
-                    Some((item, self.retry_at(worker.ending.job(), retries, &error)?))
-                }) {
-                    Some((item, at)) => {
+                Ok(Err(error)) => {
+                    if spare.is_some()
+                        && let Some(at) = self.retry_at(worker.ending.job(), retries, &error)
+                        && let Some(item) = spare.take()
+                    {
                         let again =
                             Pending { index, item, own, retries: retries + 1, error: Some(error) };
                         return self.back_off(worker, again, at);
                     }
-                    None => Outcome::Failed(error),
-                },
+                    Outcome::Failed(error)
+                }
                 Err(CallError::Panicked(panic)) => Outcome::Panicked(panic),
                 Err(_) => Outcome::Cancelled,
             };
 
-            let Some(next) = self.finish(worker, index, outcome, is_ordinary) else { return };
+            // A panic here must not take the worker, which is about to have another item.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(spare)));
+
+            let now = Instant::now();
+            if worker.ending.take_has_waited() {
+                awake_since = now;
+            }
+            // It never yields with an item that it has not begun: the fan-out might end meanwhile.
+            let may_go_on =
+                is_ordinary && now < awake_since + SHIFT && coop::has_budget_remaining();
+            let Some(next) = self.finish(worker, index, outcome, may_go_on.then_some(now)) else {
+                return;
+            };
             (worker, pending) = next;
             coop::consume_budget().await;
         }
     }
 
-    /// Publishes an outcome, and gives the worker its next item or ends it.
+    /// Publishes an outcome, and ends the worker unless it can start another item at `next_start`.
     #[inline]
     fn finish(
         &self,
         mut worker: Worker,
         index: usize,
         outcome: Outcome<T, O, E>,
-        is_ordinary: bool,
+        next_start: Option<Instant>,
     ) -> Option<(Worker, Pending<T, E>)> {
-        if is_ordinary && !self.is_ended_by(&outcome) {
-            let (now, mut board) = (Instant::now(), self.board());
+        if let Some(now) = next_start.filter(|_| !self.is_ended_by(&outcome)) {
+            let mut board = self.board();
             let in_time = self.whole.origin.deadline.is_none_or(|deadline| now < deadline);
             if in_time && let Some(next) = self.take_turn(&mut board, &mut worker, now) {
                 self.publish(board, index, outcome, false);
