@@ -79,9 +79,15 @@ async fn the_first_slot_to_come_free_anywhere_goes_to_a_replica_that_has_none() 
 async fn shed_fetches_slots_that_lie_idle_elsewhere_and_refuses_only_when_all_are_in_use() {
     let server = primed().await;
     let (a, b) = pair(&server, limit(2).policy(Policy::Shed)).await;
-    for member in [&a, &b].repeat(10) {
-        drop(tokio::join!(member.take(1), member.take(1)));
+    drop(tokio::join!(a.take(1), a.take(1)));
+    // A report that is still on its way says that calls run which have ended. Each join outlasts it.
+    let mut others = Vec::new();
+    for _ in 0..10 {
+        let next = Member::join(&server.url(), LONG_LEASE, limit(2).policy(Policy::Shed)).await;
+        drop(tokio::join!(next.take(1), next.take(1)));
+        others.push(next);
     }
+    let _latch = Member::join(&server.url(), LONG_LEASE, limit(2)).await;
     let _held = a.take(2).await;
     let rejected = b.acquire().await.unwrap_err();
     assert_eq!((rejected.reason(), rejected.scope()), (Reason::Full, Scope::Deployment));
