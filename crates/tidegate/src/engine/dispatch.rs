@@ -25,7 +25,7 @@ type Soonest = (Nanos, Option<WaiterId>);
 impl Engine {
     /// Starts every waiter that can start. Each change to the engine ends with this.
     pub(super) fn dispatch(&mut self) {
-        while self.levels[ROOT].waiting.calls > 0 {
+        while self.levels[ROOT].could_start_a_waiter() || !self.nesting.is_empty() {
             let mut soonest = (NEVER, None);
             match self.next(ROOT, &mut soonest) {
                 Some(candidate) => self.grant(candidate.waiter),
@@ -42,7 +42,7 @@ impl Engine {
     /// The waiter whose turn it is at this level, if this level and those below have room for it.
     fn next(&mut self, id: LevelId, soonest: &mut Soonest) -> Option<Candidate> {
         let level = &mut self.levels[id];
-        if level.waiting.calls == 0 || level.in_flight >= level.limit() {
+        if !level.could_start_a_waiter() {
             return None;
         }
         level.keys.expire(self.now);
@@ -134,6 +134,7 @@ impl Engine {
             || level.surge.is_stale(self.now - waiter.arrived, level.holds.mean().unwrap_or(0))
     }
 
+    #[inline(always)]
     pub(super) fn unpark_freed(&mut self, id: LevelId) {
         while let Some(lane) = self.levels[id].keys.freed.pop() {
             if let Some(level) = self.levels.get_mut(lane.level) {

@@ -121,6 +121,7 @@ impl Keys {
     }
 
     /// Ends the pauses that are over, and frees the lanes that are due a look.
+    #[inline]
     pub fn expire(&mut self, now: Nanos) {
         while let Some(&(at, key)) = self.pause_ends.first()
             && (at <= now || self.pause_ends.len() > MOST_PAUSED)

@@ -121,6 +121,11 @@ impl Level {
         self.adaptive.as_ref().map_or(limit, |adaptive| adaptive.limit().min(limit))
     }
 
+    #[inline]
+    pub fn could_start_a_waiter(&self) -> bool {
+        self.waiting.calls > 0 && self.in_flight < self.limit()
+    }
+
     pub fn scope(&self) -> Scope {
         if self.supply.is_some() { Scope::Deployment } else { Scope::Process }
     }
@@ -191,6 +196,7 @@ impl Level {
     }
 
     /// What keeps this call from starting. It holds up everyone behind it.
+    #[inline(always)]
     pub fn block(&mut self, now: Nanos, call: &Call) -> Option<Block> {
         let limit = self.limit();
         if let Some(pause) = self.pause
@@ -214,6 +220,7 @@ impl Level {
         Some(Block { supplied: true, ..block })
     }
 
+    #[inline(always)]
     pub fn start(&mut self, now: Nanos, call: &Call, waited: bool) {
         self.in_flight += call.weight;
         self.running_bytes += u128::from(call.bytes);

@@ -170,8 +170,15 @@ impl Wakes {
             first.wake();
         }
         if let Some(rest) = self.rest {
-            rest.wakers.into_iter().for_each(Waker::wake);
+            rest.wake();
         }
+    }
+}
+
+impl Rest {
+    #[cold]
+    fn wake(self: Box<Self>) {
+        self.wakers.into_iter().for_each(Waker::wake);
     }
 }
 

@@ -94,6 +94,7 @@ impl Queue {
     }
 
     /// Adds a waiter. `turn` is used if it is the first of its lane.
+    #[inline(always)]
     pub fn push(&mut self, waiter: WaiterId, call: &Call, turn: Turn) -> Place {
         let last = self.lanes.get(self.last_joined);
         if last.is_none_or(|lane| (lane.key, lane.priority) != (call.key, call.priority)) {
@@ -124,6 +125,7 @@ impl Queue {
     }
 
     /// Takes a waiter out. With `next_turn` it was served, and its lane goes there.
+    #[inline(always)]
     pub fn remove(&mut self, place: Place, call: &Call, next_turn: Option<Turn>) {
         let node = self.nodes.remove(place);
         let lane = &mut self.lanes[node.lane];
@@ -149,6 +151,7 @@ impl Queue {
     }
 
     /// Also unparks the lane: after any change its next waiter may be one that fits.
+    #[inline(always)]
     fn rank(&mut self, id: usize) {
         let lane = &self.lanes[id];
         self.rotation.set(id, (Reverse(lane.priority), lane.turn));

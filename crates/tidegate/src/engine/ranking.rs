@@ -22,7 +22,16 @@ impl<R: Ord + Copy> Ranking<R> {
         self.heap.first().map(|(_, id)| *id)
     }
 
+    #[inline]
     pub fn set(&mut self, id: usize, rank: R) {
+        match &mut self.heap[..] {
+            [(old, only)] if *only == id => *old = rank,
+            _ => self.set_among_others(id, rank),
+        }
+    }
+
+    #[inline(never)]
+    fn set_among_others(&mut self, id: usize, rank: R) {
         if self.position.len() <= id {
             self.position.resize(id + 1, ABSENT);
         }
@@ -33,9 +42,7 @@ impl<R: Ord + Copy> Ranking<R> {
             }
             at => self.heap[at].0 = rank,
         }
-        if self.heap.len() > 1 {
-            self.sift(self.position[id]);
-        }
+        self.sift(self.position[id]);
     }
 
     pub fn remove(&mut self, id: usize) {

@@ -5,6 +5,7 @@ use super::{Engine, Ticket, WaiterId, waiter::State};
 
 impl Engine {
     /// Returns whether it is still queued, and so has been seated.
+    #[inline(always)]
     pub fn seat(&mut self, ticket: Ticket) -> bool {
         let queued = self.waiter(ticket).is_some_and(|one| matches!(one.state, State::Queued(_)));
         if queued {

@@ -147,6 +147,7 @@ impl Engine {
     }
 
     /// Says whom to wake for a queued waiter. Returns when it must look again in any case.
+    #[inline(always)]
     pub fn register(&mut self, id: WaiterId, waker: &Waker) -> Nanos {
         let waiter = &mut self.waiters[id];
         if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker))

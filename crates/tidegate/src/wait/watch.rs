@@ -86,6 +86,7 @@ impl Watch {
     }
 
     /// Whether the calling task can rely on it to be woken by `at`.
+    #[inline]
     pub(super) fn suits(&self, at: Nanos) -> bool {
         !self.rung
             && self.at <= at
