@@ -177,7 +177,7 @@ impl Wakes {
 
 impl Rest {
     #[cold]
-    fn wake(self: Box<Self>) {
+    fn wake(self) {
         self.wakers.into_iter().for_each(Waker::wake);
     }
 }
