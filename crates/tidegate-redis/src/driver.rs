@@ -218,6 +218,7 @@ impl Driver {
             self.herald.lapsed();
         }
         let (slots, term, outlook) = self.lease.renew(plan.slots, &reply, sent, now);
+        self.herald.leased(reply.held);
         self.supplier.grant(Grant { slots, limit: reply.limit, term: Some(term), outlook, rates });
         self.group = Group::of(&reply);
         self.herald.answered(&reply);

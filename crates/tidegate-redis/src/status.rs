@@ -53,6 +53,11 @@ pub(crate) struct Herald {
 }
 
 impl Herald {
+    /// Comes before the grant: a handle that is dropped after one call must know to give slots back.
+    pub fn leased(&self, slots: usize) {
+        self.status.send_modify(|status| status.leased = slots);
+    }
+
     pub fn answered(&self, reply: &Reply) {
         let Self { gate, store, .. } = self;
         let new = Status {

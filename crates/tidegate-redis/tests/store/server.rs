@@ -11,7 +11,7 @@ use std::{
 };
 
 use redis::{FromRedisValue, RedisResult};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tidegate::Gate;
 use tidegate_redis::Store;
@@ -84,7 +84,9 @@ impl Server {
     }
 
     pub fn freeze(&self) {
-        kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::STOP).unwrap();
+        let pid = Pid::from_child(self.child.as_ref().unwrap());
+        kill_process(pid, Signal::STOP).unwrap();
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
     }
 
     pub fn thaw(&self) {

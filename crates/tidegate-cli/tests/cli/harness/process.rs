@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, process::Stdio, time::Duration};
 
-use rustix::process::Pid;
 pub use rustix::process::Signal;
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -141,9 +141,13 @@ impl Tidegate {
         self.child.id().unwrap()
     }
 
-    /// Sends it `Signal::TERM`, `HUP`, `KILL`, `STOP` or `CONT`.
+    /// Sends it `Signal::TERM`, `HUP`, `KILL`, `STOP` or `CONT`. After `STOP` it has stopped.
     pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+        let pid = Pid::from_raw(self.pid() as i32).unwrap();
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
+        }
     }
 
     /// Waits for it to end, and returns its exit code.
