@@ -21,19 +21,12 @@ pub(crate) struct Terms {
     pub deadline: Option<Instant>,
     pub timeout: Nanos,
     pub max_wait: Nanos,
-    pub share_slot: bool,
     pub label: Option<Label>,
 }
 
 impl Terms {
-    pub const PLAIN: Self = Self {
-        call: Call::PLAIN,
-        deadline: None,
-        timeout: NEVER,
-        max_wait: NEVER,
-        share_slot: false,
-        label: None,
-    };
+    pub const PLAIN: Self =
+        Self { call: Call::PLAIN, deadline: None, timeout: NEVER, max_wait: NEVER, label: None };
 
     /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.
     #[inline]
@@ -75,7 +68,7 @@ impl Request {
     /// This request as one call of a scope or fan-out.
     pub(crate) fn in_batch(mut self, batch: &Self) -> Self {
         self.terms.call.patient = true;
-        self.terms.share_slot |= batch.terms.share_slot;
+        self.terms.call.share_slot |= batch.terms.call.share_slot;
         batch.terms.deadline.into_iter().fold(self, Self::deadline)
     }
 

@@ -1,6 +1,7 @@
 //! `/metrics`, in Prometheus's text format. The only label that users name is the gate's.
 
 use std::{
+    borrow::Borrow,
     fmt::{self, Display, Write},
     time::Duration,
 };
@@ -57,8 +58,12 @@ pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> String {
     let mut info = page.family("build_info", "gauge", "The version that is running.");
     info.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.gates(&stats);
-    let store = |gate: &Stats| Some((gate.name.clone(), gates.store_status(&gate.name)?));
-    page.stores(&stats.iter().filter_map(store).collect::<Vec<_>>());
+    let stores: Vec<_> = (stats.iter())
+        .filter_map(|gate| Some((gate.name.as_str(), gates.store_status(&gate.name)?)))
+        .collect();
+    if !stores.is_empty() {
+        page.by_gate("gauge", STORE_GAUGES, &stores);
+    }
     sidecar.inspect(|sidecar| page.sidecar(sidecar));
     page.0
 }
@@ -76,19 +81,23 @@ impl Page {
         Family { page: &mut self.0, name }
     }
 
+    fn by_gate<T>(&mut self, kind: &str, figures: &[Figure<T>], gates: &[(&str, impl Borrow<T>)]) {
+        for (name, help, read) in figures {
+            let mut family = self.family(name, kind, help);
+            for (gate, source) in gates {
+                family.sample("", &[("gate", gate)], read(source.borrow()));
+            }
+        }
+    }
+
     fn gates(&mut self, gates: &[Stats]) {
         let mut info = self.family("gate_info", "gauge", "How far each gate's limit reaches.");
         for gate in gates {
             info.sample("", &[("gate", &gate.name), ("scope", gate.scope.as_str())], 1);
         }
-        for (kind, figures) in [("gauge", GAUGES), ("counter", COUNTERS)] {
-            for (name, help, read) in figures {
-                let mut family = self.family(name, kind, help);
-                gates
-                    .iter()
-                    .for_each(|gate| family.sample("", &[("gate", &gate.name)], read(gate)));
-            }
-        }
+        let named: Vec<_> = gates.iter().map(|gate| (gate.name.as_str(), gate)).collect();
+        self.by_gate("gauge", GAUGES, &named);
+        self.by_gate("counter", COUNTERS, &named);
         // Zeros too: a counter that first appears at 1 shows no increase.
         let mut rejected = self.family("rejected_total", "counter", "Calls that were refused.");
         for gate in gates {
@@ -101,15 +110,6 @@ impl Page {
         gates.iter().for_each(|gate| delay.histogram(&gate.name, &gate.queue_delay));
         let mut hold = self.family("hold_seconds", "histogram", "How long permits were held.");
         gates.iter().for_each(|gate| hold.histogram(&gate.name, &gate.hold_time));
-    }
-
-    fn stores(&mut self, stores: &[(String, Status)]) {
-        for (name, help, read) in STORE_GAUGES.iter().filter(|_| !stores.is_empty()) {
-            let mut family = self.family(name, "gauge", help);
-            for (gate, store) in stores {
-                family.sample("", &[("gate", gate)], read(store));
-            }
-        }
     }
 
     fn sidecar(&mut self, Sidecar { proxy, reloads }: &Sidecar) {

@@ -11,8 +11,7 @@ use super::{
     server::ServerKeys,
     upstream::UpstreamKeys,
 };
-use crate::spelling::meant;
-use crate::store;
+use crate::{spelling::meant, store};
 
 /// The kinds of table.
 #[derive(Clone, Copy, PartialEq)]

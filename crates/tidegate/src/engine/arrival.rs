@@ -63,7 +63,7 @@ impl Engine {
             self.enqueue(id, call, deadline, deadline.min(now.saturating_add(wait)));
         let waiter = ticket.id;
         // A newcomer changes nothing for a full gate.
-        if self.levels[ROOT].in_flight < self.levels[ROOT].limit() {
+        if self.levels[ROOT].could_start_a_waiter() {
             self.dispatch();
         }
         if matches!(self.waiters[waiter].state, State::Queued(_)) {

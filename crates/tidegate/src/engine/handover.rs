@@ -41,7 +41,7 @@ impl Engine {
         waiter.waker.is_some()
             && waiter.deadline == NEVER
             && waiter.call.is_plain()
-            && !waiter.call.may_borrow
+            && !waiter.call.share_slot
             && level.lender.may_go_untimed(self.now)
             && level.is_simple(self.now)
     }

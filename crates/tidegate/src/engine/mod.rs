@@ -77,7 +77,7 @@ pub(crate) struct Call {
     /// Part of a batch: it is not subject to `max_wait` or to the bounds of the queue.
     pub patient: bool,
     /// It may yet take its parent's slot instead, so it must not be counted before it looks.
-    pub may_borrow: bool,
+    pub share_slot: bool,
 }
 
 impl Call {
@@ -88,7 +88,7 @@ impl Call {
         key: None,
         priority: 0,
         patient: false,
-        may_borrow: false,
+        share_slot: false,
     };
 
     /// Whether slots are all that it takes.

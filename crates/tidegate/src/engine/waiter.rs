@@ -189,7 +189,7 @@ impl Engine {
         self.dequeue(ticket.id, None);
         let Waiter { level, call, state, .. } = self.waiters.remove(ticket.id);
         match state {
-            State::Granted(since) => self.give_back(level, &Hold::new(&call, since.unwrap_or(0))),
+            State::Granted(_) => self.give_back(level, &Hold::new(&call, 0)),
             State::Queued(_) | State::Refused(_) => self.dispatch(),
         }
     }

@@ -40,7 +40,6 @@ impl Applicant {
         location: &'static Location<'static>,
         parent: Option<Arc<Job>>,
     ) -> Self {
-        request.terms.call.may_borrow = request.terms.share_slot;
         let label = request.terms.label.take().map(|(label, _)| label);
         Self { request, origin: Origin { location, label, deadline: None, parent } }
     }
@@ -59,7 +58,7 @@ impl Applicant {
 
     fn lender(&self) -> Option<&Arc<Job>> {
         let Request { gate, terms } = &self.request;
-        let parent = self.origin.parent.as_ref().filter(|_| terms.share_slot)?;
+        let parent = self.origin.parent.as_ref().filter(|_| terms.call.share_slot)?;
         let in_time = terms.deadline.is_none_or(|deadline| deadline > Instant::now());
         (in_time && parent.could_lend(gate.core(), &terms.call)).then_some(parent)
     }

@@ -122,7 +122,7 @@ impl Request {
     /// the newest such wait is refused as [`Nested`](crate::Reason::Nested). Pauses and rates apply
     /// to a child either way. It has no effect on `acquire`.
     pub fn share_slot(mut self) -> Self {
-        self.terms.share_slot = true;
+        self.terms.call.share_slot = true;
         self
     }
 

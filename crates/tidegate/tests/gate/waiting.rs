@@ -196,7 +196,7 @@ async fn a_long_queue_sends_nobody_away_for_longer_than_it_can_last() {
 #[tokio::test(start_paused = true)]
 async fn a_long_hold_on_a_busy_gate_is_not_charged_to_the_next_call() {
     let gate = gate(1, Policy::Block);
-    (0..2000).for_each(|_| drop(gate.try_acquire()));
+    make_busy(&gate);
     let slow = gate.try_acquire().unwrap();
     let waiter = tokio::spawn(gate.request().timeout(secs(60)).acquire());
     tokio::time::sleep(secs(10)).await;

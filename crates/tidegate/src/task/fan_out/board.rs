@@ -36,7 +36,7 @@ impl<T, E> Pending<T, E> {
             own.call.is_plain()
                 && origin.label.is_none()
                 && (own.call.weight, own.timeout, own.max_wait) == (1, NEVER, NEVER)
-                && (own.deadline, own.share_slot) == (whole.deadline, whole.share_slot)
+                && (own.deadline, own.call.share_slot) == (whole.deadline, whole.call.share_slot)
         })
     }
     /// An item that has run once is never given back as if it had not.
