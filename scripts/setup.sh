@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced from the repository's root. Installs what the tests and linters need beyond Rust, and puts
-# it on PATH. Python and Node packages go under target/test-tools; system packages come from apt.
+# it on PATH. Python, Node and conda packages go under target/test-tools, and system packages come
+# from apt.
 
 export TIDEGATE_TEST_TOOLS="$PWD/target/test-tools"
 mkdir -p "$TIDEGATE_TEST_TOOLS"
@@ -40,6 +41,20 @@ node_env() {
   need npm npm
   npm install --prefix "$1" --no-package-lock --no-audit --no-fund --loglevel=error
   cp "$1/package.json" "$1/node_modules/.installed.json"
+}
+
+# conda_env NAME PACKAGE...: conda-forge's programs that Debian lacks, in $TIDEGATE_TEST_TOOLS/NAME/bin.
+conda_env() {
+  local env="$TIDEGATE_TEST_TOOLS/$1"
+  shift
+  [ "$(cat "$env/packages.txt" 2>/dev/null)" = "$*" ] && return
+  command -v micromamba >/dev/null || {
+    echo "error: micromamba is missing, and is needed to install $* from conda-forge. Install it and run this again." >&2
+    return 1
+  }
+  rm -rf "$env"
+  micromamba create --yes --quiet --prefix "$env" --override-channels --channel conda-forge "$@" || return
+  echo "$*" >"$env/packages.txt"
 }
 
 export PATH="$PATH:/usr/sbin"
