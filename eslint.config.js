@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const pages = "crates/tidegate-cli/src/pages/**";
+const pages = "crates/tidegate-lab/src/pages/**";
 
 export default [
   { ignores: ["target/", "**/target/"] },

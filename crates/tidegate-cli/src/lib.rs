@@ -9,14 +9,13 @@ mod demo;
 mod flags;
 mod gates;
 mod lab;
+mod listener;
 mod logs;
 // For the fuzzers.
 #[doc(hidden)]
 pub mod mcp;
-mod pages;
 mod platform;
 mod proxy;
-mod server;
 mod sidecar;
 mod size;
 mod spelling;

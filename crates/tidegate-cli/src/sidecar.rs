@@ -9,10 +9,10 @@ use crate::{
     admin::{self, Reloads, Sidecar},
     config::{Config, ProxyFlags},
     gates::Gates,
+    listener,
     logs::{self, announce},
     platform::{self, Signal, Signals},
     proxy::Proxy,
-    server,
 };
 
 /// With fewer, connections run out before a gate's default queue is full.
@@ -61,7 +61,7 @@ impl Running {
             );
         }
 
-        let listener = server::bind("proxy", config.server.listen)?;
+        let listener = listener::bind("proxy", config.server.listen)?;
         let address = listener.local_addr()?;
         let gates = Gates::new(&config.store)?;
         let table = gates.arrange(&config.gates, |gates| config.table(gates))?;
@@ -75,7 +75,7 @@ impl Running {
             move || Some(Sidecar { proxy: watched.upgrade()?.stats(), reloads: *seen.borrow() });
         let admin = admin::start_with(config.server.admin, &gates, figures).await?;
         // Last, so that whoever waits for this line finds everything up.
-        server::announce("proxy", address);
+        listener::announce("proxy", address);
         Ok(Self { address, admin, config, gates, proxy, reloads })
     }
 

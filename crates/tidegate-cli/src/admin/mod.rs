@@ -6,14 +6,12 @@ mod status;
 use std::{future::ready, net::SocketAddr};
 
 use http::{Method, StatusCode};
-
-use crate::{
-    flags,
-    gates::Gates,
+use tidegate_lab::{
     pages,
-    proxy::ProxyStats,
     server::{self, Response, respond, text},
 };
+
+use crate::{flags, gates::Gates, listener, proxy::ProxyStats};
 
 /// Where the admin listener is, if anywhere.
 #[derive(clap::Args, Clone, Debug)]
@@ -57,7 +55,7 @@ pub async fn start_with(
     sidecar: impl Fn() -> Option<Sidecar> + Clone + Send + 'static,
 ) -> anyhow::Result<Option<SocketAddr>> {
     let Some(address) = address else { return Ok(None) };
-    let (listener, gates) = (server::listen("admin", address).await?, gates.clone());
+    let (listener, gates) = (listener::listen("admin", address).await?, gates.clone());
     let address = listener.local_addr()?;
     tokio::spawn(server::serve(listener, move |request| {
         ready(answer(request.method(), request.uri().path(), &gates, sidecar().as_ref()))

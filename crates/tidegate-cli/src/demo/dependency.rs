@@ -13,9 +13,8 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
+use tidegate_lab::server::{self, Response, text};
 use tokio::net::{TcpListener, TcpStream};
-
-use crate::server::{self, Response, text};
 
 /// The calls that it can serve at a time. It fails any more.
 pub const CAPACITY: usize = 4;

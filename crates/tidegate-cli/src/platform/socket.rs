@@ -2,9 +2,6 @@
 
 use tokio::{io::Interest, net::TcpStream};
 
-/// Whether a listener should reuse its address. On Windows that lets two processes share the port.
-pub const REUSE_ADDRESS: bool = cfg!(unix);
-
 /// Whether a read that did not fill its buffer has emptied the socket.
 pub const SHORT_READ_EMPTIES: bool = cfg!(unix);
 

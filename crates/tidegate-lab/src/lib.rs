@@ -1,61 +1,57 @@
-//! `tidegate lab`: a page that runs the real gate against a simulated dependency.
+//! The server and page of `tidegate lab`, which runs the real gate against a simulated dependency.
 //!
-//! The page only draws. Its query string is an [`Experiment`], and `/run` answers with a report.
+//! The page only draws. Its query string is an experiment, and `/run` answers with a report. The
+//! admin listener's dashboard is built from the same parts, so [`pages`] and [`server`] are public.
+
+#![forbid(unsafe_code)]
 
 mod experiment;
 mod explain;
+pub mod pages;
 mod query;
 mod report;
+mod rules;
+pub mod server;
 mod snippets;
 mod tally;
 mod warnings;
 mod words;
 
-use std::{net::SocketAddr, process::ExitCode};
-
 use http::{Request, StatusCode};
 use serde::Serialize;
 use tidegate::Gate;
+use tokio::net::TcpListener;
 
-use self::{experiment::Experiment, query::Mistake};
-use crate::{
-    flags, pages,
-    platform::Signals,
-    server::{self, Response, respond, text},
+pub use self::rules::ProxyRules;
+use self::{
+    experiment::Experiment,
+    query::Mistake,
+    server::{Response, respond, text},
 };
 
 /// Each run takes a core and up to 100 MB for a moment. One person needs no more than this.
 const RUNS_AT_ONCE: usize = 2;
 const RUNS_WAITING: usize = 16;
 
-#[derive(clap::Args)]
-pub struct Flags {
-    /// Where to serve the page
-    #[arg(long, value_name = "ADDR", value_parser = flags::address, default_value = "127.0.0.1:7070")]
-    listen: SocketAddr,
+/// Serves the lab on `listener`, without end.
+pub async fn serve(listener: TcpListener, rules: ProxyRules) {
+    let runs = Gate::builder("lab").limit(RUNS_AT_ONCE).queue(RUNS_WAITING).build();
+    let runs = runs.expect("the lab's own settings are valid");
+    server::serve(listener, move |request| answer(request.map(drop), runs.clone(), rules)).await;
 }
 
-pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
-    let mut signals = Signals::new()?;
-    let runs = Gate::builder("lab").limit(RUNS_AT_ONCE).queue(RUNS_WAITING).build()?;
-    let listener = server::listen("lab", flags.listen).await?;
-    tokio::spawn(server::serve(listener, move |request| answer(request.map(drop), runs.clone())));
-    signals.next().await;
-    Ok(ExitCode::SUCCESS)
-}
-
-async fn answer(request: Request<()>, runs: Gate) -> Response {
+async fn answer(request: Request<()>, runs: Gate, rules: ProxyRules) -> Response {
     if let Some(refusal) = server::unless_reading(request.method()) {
         return refusal;
     }
     match request.uri().path() {
-        "/run" => simulate(request.uri().query().unwrap_or(""), &runs).await,
+        "/run" => simulate(request.uri().query().unwrap_or(""), &runs, rules).await,
         path => pages::LAB.get(path).unwrap_or_else(|| text(StatusCode::NOT_FOUND, "try /\n")),
     }
 }
 
-async fn simulate(query: &str, runs: &Gate) -> Response {
-    let experiment = match Experiment::read(query) {
+async fn simulate(query: &str, runs: &Gate, rules: ProxyRules) -> Response {
+    let experiment = match Experiment::read(query, rules) {
         Ok(experiment) => experiment,
         Err(mistake) => return json(StatusCode::BAD_REQUEST, &mistake),
     };

@@ -1,22 +1,14 @@
 //! The small HTTP/1.1 server behind the admin listener, the lab and the demo's dependency.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    net::{TcpListener, TcpSocket},
-    sync::Semaphore,
-};
+use tokio::{net::TcpListener, sync::Semaphore};
 
-use crate::platform::socket::REUSE_ADDRESS;
-
-/// A burst of callers waits here to be accepted. The system lowers it to its own maximum.
-const BACKLOG: u32 = 65_535;
 /// Far more than scrapers, probes and dashboards open, and few enough to cost the proxy nothing.
 const MAX_CONNECTIONS: usize = 256;
 /// Also ends an idle connection, so that those which say nothing cannot use up the above for long.
@@ -26,29 +18,6 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// An answer that is held in memory.
 pub type Response = http::Response<Full<Bytes>>;
-
-/// Binds `address`, and logs `{what} listening on http://…` with the port that it got.
-pub async fn listen(what: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::from_std(bind(what, address)?)?;
-    announce(what, listener.local_addr()?);
-    Ok(listener)
-}
-
-/// Binds `address` for a listener that is not ready to be announced.
-pub fn bind(what: &str, address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(REUSE_ADDRESS)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)?.into_std()
-    };
-    bind().with_context(|| format!("the {what} listener cannot use {address}"))
-}
-
-/// Logs that a listener is ready.
-pub fn announce(what: &str, address: SocketAddr) {
-    crate::logs::announce(format_args!("{what} listening on http://{address}"));
-}
 
 /// Answers each request with `answer`, without end.
 pub async fn serve<F>(

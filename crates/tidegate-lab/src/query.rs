@@ -36,7 +36,7 @@ pub struct Query(Fields);
 impl Query {
     pub fn new(query: &str) -> Result<Self, Mistake> {
         let Defaults { scenario: mut fields, setup } =
-            serde_json::from_str(include_str!("../pages/lab/presets.json")).expect("valid JSON");
+            serde_json::from_str(include_str!("pages/lab/presets.json")).expect("valid JSON");
         for id in SETUPS {
             fields
                 .extend(setup.iter().map(|(name, value)| (format!("{id}.{name}"), value.clone())));

@@ -29,6 +29,7 @@ pub struct Page {
     files: Files,
 }
 
+/// The page of `tidegate lab`.
 pub const LAB: Page = Page {
     index: include_str!("lab/index.html"),
     files: files![
@@ -43,6 +44,7 @@ pub const LAB: Page = Page {
     ],
 };
 
+/// The page of the admin listener.
 pub const DASHBOARD: Page = Page {
     index: include_str!("dashboard/index.html"),
     files: files![

@@ -6,7 +6,6 @@ use serde::Serialize;
 use tidegate::{Abandon, Limit, PolicyKind, Settings};
 
 use super::experiment::Gated;
-use crate::gates::Defaults;
 
 const UPSTREAM: &str = "http://127.0.0.1:8000";
 
@@ -20,7 +19,7 @@ pub struct Snippets {
 pub fn of(gated: &Gated) -> Snippets {
     let mut command = format!("tidegate proxy --upstream {UPSTREAM}");
     let mut toml = String::from("[gates.backend]\n");
-    for (name, value) in changed(&gated.settings) {
+    for (name, value) in changed(gated) {
         command += &format!(" --{} {value}", name.replace('_', "-"));
         let quote = if value.parse::<i64>().is_ok() { "" } else { "\"" };
         toml += &format!("{name} = {quote}{value}{quote}\n");
@@ -34,7 +33,7 @@ pub fn of(gated: &Gated) -> Snippets {
 }
 
 /// The settings that differ from the proxy's defaults, as they are typed.
-fn changed(settings: &Settings) -> impl Iterator<Item = (&'static str, String)> {
+fn changed(gated: &Gated) -> impl Iterator<Item = (&'static str, String)> {
     let typed = |settings: &Settings| {
         let wait = settings.max_wait.map(|wait| humantime::format_duration(wait).to_string());
         [
@@ -47,8 +46,9 @@ fn changed(settings: &Settings) -> impl Iterator<Item = (&'static str, String)> 
             ("on_abandon", Some(settings.on_abandon.unwrap_or(Abandon::Finish).to_string())),
         ]
     };
-    let defaults = typed(&Defaults::PROXY.fill(Settings::default()));
-    let changed = typed(settings).into_iter().zip(defaults).filter(|(own, default)| own != default);
+    let defaults = typed(&gated.defaults);
+    let changed =
+        typed(&gated.settings).into_iter().zip(defaults).filter(|(own, default)| own != default);
     changed.filter_map(|((name, value), _)| Some((name, value?)))
 }
 

@@ -7,9 +7,9 @@ use tidegate_sim::{Arrivals, Change, Dependency, Excess, Latency, Load, Scenario
 
 use super::{
     query::{self, Mistake, Query, SETUPS},
+    rules::ProxyRules,
     words,
 };
-use crate::{gates::Defaults, store};
 
 /// Three setups of this many calls take under a second.
 const MOST_CALLS: usize = 250_000;
@@ -35,6 +35,8 @@ pub struct Experiment {
 pub struct Gated {
     /// As they would be typed, with the proxy's defaults filled in.
     pub settings: Settings,
+    /// The settings of a proxy that is given none.
+    pub defaults: Settings,
     pub replicas: usize,
     /// Whether the replicas divide the limit among them.
     pub split: bool,
@@ -51,7 +53,7 @@ impl Gated {
 }
 
 impl Experiment {
-    pub fn read(query: &str) -> Result<Self, Mistake> {
+    pub fn read(query: &str, rules: ProxyRules) -> Result<Self, Mistake> {
         let query = Query::new(query)?;
         let callers = Load {
             patience: query.optional("patience", query::duration(TIMES))?,
@@ -66,7 +68,7 @@ impl Experiment {
             },
             duration: None,
             calls: 0,
-            setups: setups.map(|id| setup(&query, id)).collect::<Result<_, _>>()?,
+            setups: setups.map(|id| setup(&query, id, rules)).collect::<Result<_, _>>()?,
         };
         if query.choice("load", &[("burst", false), ("steady", true)])? {
             experiment.make_steady(&query)?;
@@ -148,7 +150,7 @@ fn dependency(query: &Query) -> Result<Dependency, Mistake> {
     })
 }
 
-fn setup(query: &Query, id: &str) -> Result<Option<Gated>, Mistake> {
+fn setup(query: &Query, id: &str, rules: ProxyRules) -> Result<Option<Gated>, Mistake> {
     let field = |name: &str| format!("{id}.{name}");
     if !query.switch(&field("gate"))? {
         return Ok(None);
@@ -166,13 +168,14 @@ fn setup(query: &Query, id: &str) -> Result<Option<Gated>, Mistake> {
     if settings.policy.is_none_or(|policy| policy == PolicyKind::Timeout) {
         settings.max_wait = query.optional(&field("max_wait"), text::duration)?;
     }
-    let settings = Defaults::PROXY.fill(settings);
+    let settings = (rules.fill_defaults)(settings);
     settings.validate().map_err(|error| Mistake::new(&field(error.setting()), error))?;
 
     let replicas = query.required(&field("replicas"), query::count(MOST_REPLICAS))?;
     let split =
         query.choice(&field("share"), &[("local", false), ("split", true)])? && replicas > 1;
-    let each = store::split(settings.clone(), if split { replicas as u32 } else { 1 })
+    let each = (rules.split)(settings.clone(), if split { replicas as u32 } else { 1 })
         .map_err(|error| Mistake::new(&field("limit"), error))?;
-    Ok(Some(Gated { settings, replicas, split, each }))
+    let defaults = (rules.fill_defaults)(Settings::default());
+    Ok(Some(Gated { settings, defaults, replicas, split, each }))
 }
