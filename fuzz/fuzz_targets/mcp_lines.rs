@@ -1,7 +1,7 @@
 //! MCP's framing: a stream gives the same lines however it is read, and only short ones are kept.
 #![no_main]
 
-use tidegate_cli::mcp::{scan::Scanner, stdio::lines::Lines};
+use tidegate_mcp::{scan::Scanner, stdio::lines::Lines};
 
 const LONGEST: usize = 100;
 

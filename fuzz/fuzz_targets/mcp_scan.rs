@@ -2,7 +2,7 @@
 #![no_main]
 
 use serde_json::Value;
-use tidegate_cli::mcp::scan::Scanner;
+use tidegate_mcp::scan::Scanner;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let scan = Scanner::scan(text);

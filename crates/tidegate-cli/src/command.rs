@@ -43,7 +43,7 @@ enum Command {
     /// Work out a limit and a queue from throughput and latency
     Size(size::Flags),
     /// Start an MCP server, and bound the tool calls that reach it over stdio
-    Mcp(Box<crate::mcp::stdio::Args>),
+    Mcp(Box<crate::mcp::Args>),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -59,7 +59,7 @@ impl Command {
             Self::Check { file } => print(Config::read(&file)?.to_string()),
             Self::Lab(flags) => lab::run(flags).await,
             Self::Size(flags) => print(size::report(&flags)?),
-            Self::Mcp(args) => crate::mcp::stdio::run(*args).await,
+            Self::Mcp(args) => crate::mcp::run(*args).await,
             Self::Completions { shell } => completions(shell),
         }
     }

@@ -11,9 +11,7 @@ mod gates;
 mod lab;
 mod listener;
 mod logs;
-// For the fuzzers.
-#[doc(hidden)]
-pub mod mcp;
+mod mcp;
 mod platform;
 mod proxy;
 mod sidecar;

@@ -23,10 +23,11 @@ pub use flags::ProxyFlags;
 pub use mistake::Mistake;
 pub use server::Server;
 use tidegate::Gate;
+use tidegate_mcp::McpLayer;
 
 use crate::{
     gates::{Plan, describe},
-    mcp::{HttpRoute, ToolFlags, Tools},
+    mcp::ToolFlags,
     proxy::{Route, Table},
     store,
 };
@@ -57,7 +58,7 @@ impl Config {
         let route = |plan: &RoutePlan| {
             let gate = plan.gate.as_deref().map(find);
             let tools = gate.as_ref().zip(plan.tools.as_ref());
-            let mcp = tools.map(|(gate, tools)| HttpRoute::new(Tools::new(gate, tools, find)));
+            let mcp = tools.map(|(gate, tools)| McpLayer::new(tools.tools(gate, find)));
             Route { gate, mcp, ..plan.route.clone() }
         };
         Table {

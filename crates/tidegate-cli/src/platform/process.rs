@@ -13,7 +13,7 @@ pub enum Signal {
 
 #[cfg(unix)]
 mod imp {
-    use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus};
+    use std::io;
 
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     use tokio::signal::unix::{self, SignalKind, signal};
@@ -47,11 +47,6 @@ mod imp {
         }
     }
 
-    /// The number of the signal that ended a process, if one did.
-    pub fn killed_by(status: ExitStatus) -> Option<i32> {
-        status.signal()
-    }
-
     /// Raises the limit on open files as far as is allowed, and returns it if there is one.
     pub fn raise_open_file_limit() -> Option<u64> {
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
@@ -68,7 +63,7 @@ mod imp {
 
 #[cfg(windows)]
 mod imp {
-    use std::{io, process::ExitStatus};
+    use std::io;
 
     use tokio::signal::windows::{self, CtrlBreak, CtrlC};
 
@@ -90,11 +85,6 @@ mod imp {
                 _ = self.1.recv() => Signal::Stop,
             }
         }
-    }
-
-    /// On Windows every process ends with a code.
-    pub fn killed_by(_status: ExitStatus) -> Option<i32> {
-        None
     }
 
     /// Windows has no such limit.

@@ -17,6 +17,7 @@ use http::{
 };
 use tidegate::{Gate, Permit};
 use tidegate_http::{GateBody, GateFuture, Origin, Wire};
+use tidegate_mcp::CallOptions;
 use tower::{Layer, Service, service_fn};
 
 use super::{
@@ -28,7 +29,6 @@ use super::{
     terms,
     upstream::Switched,
 };
-use crate::mcp::RouteTerms;
 
 /// The answer to a call, and what must last as long as it does.
 pub(super) struct Answer {
@@ -87,13 +87,15 @@ fn pass(
     edge: &mut Option<Permit>,
 ) -> Answering {
     if let Some(mcp) = to.route.mcp.clone() {
-        let terms = RouteTerms {
-            caller: Caller::of(&to.route, request.headers()),
-            weight: to.route.weight,
-            pauses: to.route.pauses,
-            edge: to.edge.clone(),
-        };
-        return ungated(async move { Ok(mcp.serve(request, terms, Forward { to, from }).await) });
+        let Caller { key, priority } = Caller::of(&to.route, request.headers());
+        let (weight, pauses, edge) = (to.route.weight, to.route.pauses, to.edge.clone());
+        let options = CallOptions { key, priority, weight, pauses, edge };
+        let forward = Forward { to, from };
+        let send = service_fn(move |request: Request<tidegate_mcp::Body>| {
+            (forward.clone().send(request.map(Body::boxed)))
+                .map(|sent| Ok::<_, Infallible>(sent.unwrap_or_else(|error| error.response())))
+        });
+        return ungated(mcp.serve(request, options, send).map(|it| Ok(it.map(Body::boxed))));
     }
     match to.edge.as_ref().map(Gate::try_acquire).transpose() {
         Ok(permit) => *edge = permit,

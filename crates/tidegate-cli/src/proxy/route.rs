@@ -26,7 +26,7 @@ pub struct Route {
     /// is installed.
     pub gate: Option<Gate>,
     /// Set if the upstream is an MCP server. Then only its tool calls pass the gate.
-    pub mcp: Option<crate::mcp::HttpRoute>,
+    pub mcp: Option<tidegate_mcp::McpLayer>,
     /// What tells one caller from another.
     pub key: KeySource,
     /// The priority of a call that states none.

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, header::CONTENT_TYPE};
 
-use crate::mcp::{message::Message, scan::Scanner};
+use crate::{message::Message, scan::Scanner};
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
 

@@ -1,19 +1,17 @@
 //! The server's process, from its start to the end of all that it started.
 
 use std::{
-    ffi::OsString,
     io,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
 
-use anyhow::Context;
 use tokio::{
     process::{Child, ChildStdin, ChildStdout, Command},
     sync::oneshot,
 };
 
-use crate::platform::{Family, killed_by};
+use super::platform::{Family, killed_by};
 
 /// From SIGTERM to SIGKILL. Clients allow us 2 s between theirs.
 const TERM_GRACE: Duration = Duration::from_millis(1500);
@@ -26,8 +24,11 @@ pub(super) struct Server {
 }
 
 /// How the server ended.
-pub(super) struct Ended {
+#[derive(Clone, Copy, Debug)]
+pub struct Ended {
+    /// Its own status.
     pub status: ExitStatus,
+    /// Whether the gate stopped it.
     pub was_stopped: bool,
 }
 
@@ -41,18 +42,17 @@ impl Ended {
 }
 
 impl Server {
-    /// Starts it with our directory, standard error and environment, less the store's password.
-    pub fn start(words: &[OsString]) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
-        let (program, args) = words.split_first().context("the server's command is missing")?;
-        let mut command = Command::new(program);
-        command.args(args).env_remove(crate::store::PASSWORD_VARIABLE);
+    pub fn start(command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let (program, has_args) = (command.get_program().to_owned(), command.get_args().len() > 0);
+        let mut command = Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let (mut child, family) = Family::found(&mut command).with_context(|| {
-            let is_phrase = args.is_empty() && program.to_string_lossy().contains(' ');
+        let (mut child, family) = Family::found(&mut command).map_err(|error| {
+            let is_phrase = !has_args && program.to_string_lossy().contains(' ');
             let hint = if is_phrase { " (each word must be an argument of its own)" } else { "" };
-            format!("cannot start the server {program:?}{hint}")
+            let message = format!("cannot start the server {program:?}{hint}: {error}");
+            io::Error::new(error.kind(), message)
         })?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         Ok((Self { child, family }, input, output))
     }
 

@@ -4,12 +4,12 @@
 use serde::Deserialize;
 
 use crate::{
-    mcp::{
-        Tools,
-        message::{Id, Message, Method},
-    },
-    spelling::meant,
+    Tools,
+    message::{Id, Message, Method},
 };
+
+/// Far more tools than a model can be offered. A listing without end must not fill the memory.
+const MOST_LISTED: usize = 16_384;
 
 #[derive(Deserialize)]
 struct Answer {
@@ -29,14 +29,17 @@ struct Tool {
 }
 
 pub(super) struct Listing {
-    /// Each name that no page has had, with the likeliest one that a page has.
-    missing: Vec<(String, Option<String>)>,
+    /// The names that no page has had.
+    missing: Vec<String>,
+    listed: Vec<String>,
     awaited: Option<Id>,
+    on_unlisted: fn(&str, &[String]),
 }
 
 impl Listing {
-    pub fn new(tools: &Tools) -> Self {
-        Self { missing: tools.named().map(|name| (name.into(), None)).collect(), awaited: None }
+    pub fn new(tools: &Tools, on_unlisted: fn(&str, &[String])) -> Self {
+        let missing = tools.named().map(String::from).collect();
+        Self { missing, listed: Vec::new(), awaited: None, on_unlisted }
     }
 
     pub fn sent(&mut self, message: &Message) {
@@ -49,16 +52,12 @@ impl Listing {
         let answered = self.awaited.take_if(|id| message.response_id() == Some(id));
         let text = answered.and_then(|_| line.get(message.span.clone()));
         let Some(Ok(Answer { result })) = text.map(serde_json::from_slice) else { return };
-        self.missing.retain(|(name, _)| result.tools.iter().all(|tool| tool.name != *name));
-        for (name, likeliest) in &mut self.missing {
-            let listed = result.tools.iter().map(|tool| tool.name.as_str());
-            *likeliest = meant(name, listed.chain(likeliest.as_deref())).map(String::from);
-        }
+        self.missing.retain(|name| result.tools.iter().all(|tool| tool.name != *name));
+        self.listed.extend(result.tools.into_iter().map(|tool| tool.name));
+        self.listed.truncate(MOST_LISTED);
         if result.next_cursor.is_none() {
-            for (name, likeliest) in self.missing.drain(..) {
-                let hint = likeliest.map(|tool| format!("; did you mean {tool:?}?"));
-                tracing::warn!("the server lists no tool {name:?}{}", hint.unwrap_or_default());
-            }
+            let listed = std::mem::take(&mut self.listed);
+            self.missing.drain(..).for_each(|name| (self.on_unlisted)(&name, &listed));
         }
     }
 }

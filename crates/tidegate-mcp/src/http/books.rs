@@ -12,7 +12,7 @@ use http::HeaderMap;
 use tidegate::Key;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use crate::mcp::{
+use crate::{
     ledger::{Ledger, Peer},
     message::Id,
 };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tidegate::Key;
 
-use crate::mcp::message::{Id, Message, Method};
+use crate::message::{Id, Message, Method};
 
 /// A place in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,61 +1,97 @@
-//! The gate on a proxy route, for servers over Streamable HTTP.
+//! The gate for servers over Streamable HTTP.
 
 mod batch;
+mod body;
 mod books;
 mod exchange;
 mod replies;
+mod service;
 mod upload;
 
 use std::{fmt, sync::Arc};
 
+pub use body::{Body, BoxError};
 use books::{Books, Waiting};
 use bytes::Bytes;
 use exchange::Exchange;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
-use tidegate::{Gate, Permit, Rejected};
+pub use service::McpService;
+use tidegate::{Gate, Key, Permit, Rejected};
 use tidegate_http::{Deadline, Pauses};
+use tower::{Service, ServiceExt, util::BoxCloneService};
 use upload::Charge;
 
-use super::{
+use crate::{
     Tools,
     ledger::Peer,
     message::{Id, Message},
     reply::{self, Fault},
 };
-use crate::proxy::{Body, Caller, Forward};
 
-/// What makes a route speak MCP: only tool calls are gated, and a rejection is a tool result.
+/// Gates the tool calls of a service that speaks MCP over HTTP. A rejection is a tool result.
 #[derive(Clone)]
-pub struct HttpRoute {
+pub struct McpLayer {
     tools: Arc<Tools>,
     books: Arc<Books>,
 }
 
-/// What the proxy's route says of a request.
-#[derive(Clone)]
-pub struct RouteTerms {
-    /// Its key and priority.
-    pub caller: Caller,
+/// How one request's tool calls ask the gate for their permits.
+#[derive(Clone, Debug)]
+pub struct CallOptions {
+    /// Whose calls they are. Keys take turns.
+    pub key: Option<Key>,
+    /// A higher priority goes first.
+    pub priority: i32,
     /// The slots that a call takes.
     pub weight: usize,
     /// How the server's refusals pause the gate.
     pub pauses: Pauses,
-    /// The cap over all routes, which only gated calls take.
+    /// A cap on the gated calls that are waiting or being served. Nobody waits for it.
     pub edge: Option<Gate>,
 }
 
-impl HttpRoute {
-    /// A route through the gates of `tools`.
+impl Default for CallOptions {
+    fn default() -> Self {
+        Self { key: None, priority: 0, weight: 1, pauses: Pauses::new(), edge: None }
+    }
+}
+
+/// The service behind the gate, with its types erased.
+type Upstream = BoxCloneService<Request<Body>, Response<Body>, BoxError>;
+
+impl McpLayer {
+    /// A layer through the gates of `tools`.
     pub fn new(tools: Tools) -> Self {
         Self { books: Books::of(tools.server().name()), tools: Arc::new(tools) }
     }
 
-    /// Answers a request. Dropping the future or the body says that the caller has left.
-    pub async fn serve(
+    /// Answers one request, which reaches the server through `inner`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future, or the response's body before its end, says that the caller has left.
+    pub fn serve<S, R, B>(
         &self,
+        request: Request<R>,
+        options: CallOptions,
+        inner: S,
+    ) -> BoxFuture<'static, Response<Body>>
+    where
+        S: Service<Request<Body>, Response = Response<B>> + Clone + Send + 'static,
+        S: Service<Request<Body>, Future: Send, Error: Into<BoxError>>,
+        R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let inner = inner.map_response(|it: Response<B>| it.map(Body::boxed)).map_err(Into::into);
+        self.clone().answer(request.map(Body::boxed), options, Upstream::new(inner)).boxed()
+    }
+
+    async fn answer(
+        self,
         request: Request<Body>,
-        terms: RouteTerms,
-        forward: Forward,
+        terms: CallOptions,
+        forward: Upstream,
     ) -> Response<Body> {
         let (mut head, body) = request.into_parts();
         let deadline = match Deadline::of(&head.headers) {
@@ -81,7 +117,7 @@ impl HttpRoute {
     }
 }
 
-impl fmt::Debug for HttpRoute {
+impl fmt::Debug for McpLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.tools.fmt(f)
     }
@@ -90,11 +126,11 @@ impl fmt::Debug for HttpRoute {
 /// A request whose body has been read.
 #[derive(Clone)]
 struct Visit {
-    route: HttpRoute,
+    route: McpLayer,
     head: Parts,
-    terms: RouteTerms,
+    terms: CallOptions,
     deadline: Option<Deadline>,
-    forward: Forward,
+    forward: Upstream,
 }
 
 impl Visit {
@@ -108,8 +144,8 @@ impl Visit {
         body: Bytes,
         charge: Option<Charge>,
     ) -> Response<Body> {
-        let HttpRoute { tools, books } = &self.route;
-        let peer = books.peer(&self.head.headers, self.terms.caller.key);
+        let McpLayer { tools, books } = &self.route;
+        let peer = books.peer(&self.head.headers, self.terms.key);
         if let [message] = messages {
             if let Some(flaw) = message.flaw() {
                 return error(StatusCode::BAD_REQUEST, &Fault::invalid(flaw), message.request_id());
@@ -132,14 +168,14 @@ impl Visit {
     }
 
     async fn call(self, peer: Peer, gate: &Gate, call: &Message, body: Bytes) -> Response<Body> {
-        let HttpRoute { tools, books } = &self.route;
+        let McpLayer { tools, books } = &self.route;
         let (id, tool) = call.call().expect("only a call has a gate");
         let Some(mut waiting) = Waiting::begin(books, peer, id) else {
             let fault = Fault::invalid("an open call in this session has the same id");
             return error(StatusCode::OK, &fault, Some(id));
         };
         let admitted = tokio::select! {
-            admitted = self.admit(gate, tool, body.len()) => admitted,
+            admitted = Self::admit(&self.terms, self.deadline, gate, tool, body.len()) => admitted,
             () = waiting.cancelled() => return cancelled(peer, id),
         };
         let (permit, edge) = match admitted {
@@ -153,15 +189,17 @@ impl Visit {
     }
 
     async fn admit(
-        &self,
+        terms: &CallOptions,
+        deadline: Option<Deadline>,
         gate: &Gate,
         tool: &str,
         bytes: usize,
     ) -> Result<(Permit, Option<Permit>), Rejected> {
-        let RouteTerms { caller, weight, edge, .. } = &self.terms;
+        let CallOptions { key, priority, weight, edge, .. } = terms;
         let edge = edge.as_ref().map(Gate::try_acquire).transpose()?;
         let request = gate.request().weight(*weight).bytes(bytes as u64).label(tool.to_owned());
-        let request = self.deadline.iter().fold(caller.describe(request), |it, by| by.bound(it));
+        let request = key.iter().fold(request.priority(*priority), |it, key| it.key(*key));
+        let request = deadline.iter().fold(request, |it, by| by.bound(it));
         Ok((request.acquire().await?, edge))
     }
 
@@ -173,7 +211,7 @@ impl Visit {
         edge: Option<Permit>,
     ) -> Response<Body> {
         let resumes = self.resumes();
-        let Self { route: HttpRoute { tools, books }, mut head, terms, deadline, forward } = self;
+        let Self { route: McpLayer { tools, books }, mut head, terms, deadline, forward } = self;
         let (grace, method) = (tools.cancel_grace, head.method.clone());
         deadline.inspect(|deadline| deadline.pass_on(&mut head.headers));
         if !body.is_empty() {

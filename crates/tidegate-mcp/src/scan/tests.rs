@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use tidegate::Key;
 
 use super::*;
-use crate::mcp::message::Id;
+use crate::message::Id;
 
 fn one(text: &str) -> Message {
     let mut scan = Scanner::scan(text.as_bytes());

@@ -4,18 +4,15 @@
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::{Response, StatusCode};
+use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 
 use super::{
-    Visit, answer,
+    Body, BoxError, Visit, answer,
     replies::{EVENT_STREAM, is_event_stream},
     upload::Upload,
 };
-use crate::{
-    mcp::{message::Message, reply::Fault},
-    proxy::{Body, BoxError},
-};
+use crate::{message::Message, reply::Fault};
 
 pub(super) async fn serve(visit: Visit, upload: Upload) -> Response<Body> {
     let Upload { bytes, scan, charge } = upload;

@@ -8,17 +8,14 @@ use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
+use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
 
-use super::books::Books;
+use super::{Body, books::Books};
 use crate::{
-    mcp::{
-        LARGEST_MESSAGE,
-        reply::Fault,
-        scan::{Scan, Scanner},
-    },
-    proxy::Body,
+    LARGEST_MESSAGE,
+    reply::Fault,
+    scan::{Scan, Scanner},
 };
 
 /// What any request may hold, so that control messages pass however many uploads there are.

@@ -8,10 +8,8 @@ use std::io;
 use bytes::Bytes;
 use memmap2::MmapMut;
 
-use crate::{
-    mcp::scan::{Scan, Scanner},
-    platform::memory,
-};
+use super::platform::memory;
+use crate::scan::{Scan, Scanner};
 
 /// The most that one read brings. It is scanned while it is still in the processor's cache.
 const READ: usize = 256 << 10;

@@ -9,19 +9,18 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{Request, Response, response::Parts};
+use http::{Request, Response, StatusCode, response::Parts};
+use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, SizeHint};
 use tidegate::{Abandon, Permit};
 use tidegate_http::{DEFAULT_CALL_TIMEOUT, Pauses, Unseen, signal_of_head};
+use tower::ServiceExt;
 
-use super::{books::Books, replies::Replies};
+use super::{Body, BoxError, Upstream, books::Books, error, replies::Replies};
 use crate::{
-    mcp::{
-        ledger::{Peer, Silence},
-        message::{Id, Message},
-    },
-    proxy::{Body, BoxError, Forward},
+    ledger::{Peer, Silence},
+    message::{Id, Message},
+    reply::Fault,
 };
 
 /// Passes a response's body on, and tells the ledger what is in it. Dropping it before the end says
@@ -57,10 +56,19 @@ impl Exchange {
         terms: Terms,
         messages: &[Message],
         request: Request<Body>,
-        forward: Forward,
+        forward: Upstream,
         edge: Option<Permit>,
     ) -> Self {
-        let sent = forward.send(request).map(|sent| sent.unwrap_or_else(|error| error.response()));
+        let sent = forward.oneshot(request).map(|sent| {
+            sent.unwrap_or_else(|cause| {
+                tracing::warn!(%cause, "the MCP server's service failed");
+                error(
+                    StatusCode::BAD_GATEWAY,
+                    &Fault::internal("The MCP server could not be reached".into()),
+                    None,
+                )
+            })
+        });
         Self {
             leg: Leg::Head(sent.boxed()),
             replies: Replies::default(),
@@ -166,7 +174,7 @@ impl Drop for Exchange {
     }
 }
 
-impl hyper::body::Body for Exchange {
+impl http_body::Body for Exchange {
     type Data = Bytes;
     type Error = BoxError;
 

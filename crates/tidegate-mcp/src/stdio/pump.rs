@@ -17,13 +17,11 @@ use tokio::{
 use super::{
     lines::Lines,
     outbox::Outbox,
+    platform::{memory, streams},
     relay::Relay,
     server::{Ended, Server},
 };
-use crate::{
-    mcp::{LARGEST_MESSAGE, Tools},
-    platform::{Signals, memory, streams},
-};
+use crate::LARGEST_MESSAGE;
 
 /// A side is not read while this much of what it sent is undelivered.
 const BACKLOG: usize = 16 << 20;
@@ -91,13 +89,14 @@ pub(super) struct Pump {
 
 impl Pump {
     pub fn new(
-        tools: Tools,
+        gate: Gate,
+        relay: Relay,
         client: (streams::Input, streams::Output),
         server: (ChildStdout, ChildStdin),
     ) -> io::Result<Self> {
         Ok(Self {
-            gate: tools.server().clone(),
-            relay: Relay::new(tools),
+            gate,
+            relay,
             client: Source::new(client.0)?,
             server: Source::new(server.0)?,
             to_client: Some(client.1),
@@ -111,7 +110,12 @@ impl Pump {
         })
     }
 
-    pub async fn run(mut self, server: Server, mut signals: Signals) -> io::Result<Ended> {
+    pub async fn run(
+        mut self,
+        server: Server,
+        signal: impl Future<Output = ()>,
+    ) -> io::Result<Ended> {
+        let mut signal = pin!(signal);
         let (stop, stopped) = oneshot::channel();
         let (mut stop, mut outlive) = (Some(stop), pin!(server.outlive(stopped)));
         loop {
@@ -130,7 +134,7 @@ impl Pump {
                 () = self.client.read(), if may_read_client => {}
                 () = self.server.read(), if may_read_server => {}
                 () = relay.queue.changed() => {}
-                _ = signals.next() => self.signalled = true,
+                () = &mut signal, if !self.signalled => self.signalled = true,
                 ended = &mut outlive, if self.ended.is_none() => {
                     self.ended = Some((ended?, Instant::now()));
                 }

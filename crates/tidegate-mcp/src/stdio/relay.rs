@@ -11,7 +11,7 @@ use super::{
     outbox::Outbox,
     queue::{Queue, Ticket},
 };
-use crate::mcp::{
+use crate::{
     LARGEST_MESSAGE, Tools,
     ledger::{Ledger, Peer},
     message::{Id, Message},
@@ -49,7 +49,7 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(tools: Tools) -> Self {
+    pub fn new(tools: Tools, on_unlisted: fn(&str, &[String])) -> Self {
         Self {
             to_client: Outbox::default(),
             to_server: Outbox::default(),
@@ -58,7 +58,7 @@ impl Relay {
             queued: HashMap::new(),
             twins: VecDeque::new(),
             ledger: Ledger::default(),
-            listing: Listing::new(&tools),
+            listing: Listing::new(&tools, on_unlisted),
             keyed: tools.server().settings().key_limit.is_some(),
             tools,
             server_ended: None,

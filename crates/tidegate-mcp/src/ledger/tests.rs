@@ -3,7 +3,7 @@ use tidegate::Gate;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::mcp::scan::Scanner;
+use crate::scan::Scanner;
 
 const GRACE: Duration = Duration::from_secs(5);
 
