@@ -20,8 +20,8 @@ use tokio::{
 };
 
 use crate::{
-    GateBody,
-    body::{Held, Payload},
+    GateBody, Payload,
+    body::Held,
     running::{Call, Slot},
 };
 

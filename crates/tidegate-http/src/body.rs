@@ -12,17 +12,10 @@ use http_body::{Body, Frame, SizeHint};
 use tidegate::{Permit, Reason, Signal};
 
 use crate::{
-    Unseen,
+    Payload, ReadAhead, Unseen,
     abandon::{self, Pace},
     feedback::{is_clients_timeout, signal_of_trailers},
 };
-
-/// A body that a task can take over when its reader leaves.
-///
-/// The bodies of hyper, axum, tonic and reqwest all are. Pin any other in a box.
-pub trait Payload: Body<Data = Bytes> + Send + Unpin + 'static {}
-
-impl<B: Body<Data = Bytes> + Send + Unpin + 'static> Payload for B {}
 
 /// Who made a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +40,8 @@ pub struct GateBody<B: Payload> {
     held: Option<Held>,
 }
 
-enum Source<B> {
-    Service(B),
+enum Source<B: Payload> {
+    Service(ReadAhead<B>),
     Own(Bytes, Origin),
 }
 
@@ -115,14 +108,13 @@ impl Held {
 
 impl<B: Payload> GateBody<B> {
     /// Wraps a body that holds no permit, for a route that bypasses the layer.
-    #[doc(hidden)]
     #[inline]
     pub fn ungated(body: B) -> Self {
-        Self::new(body, None)
+        Self::new(ReadAhead::new(body), None)
     }
 
     #[inline]
-    pub(crate) fn new(body: B, held: Option<Held>) -> Self {
+    pub(crate) fn new(body: ReadAhead<B>, held: Option<Held>) -> Self {
         Self { source: Source::Service(body), held }
     }
 

@@ -118,9 +118,9 @@ impl GateMiddleware {
 
         let is_head = request.method() == Method::HEAD;
         let gave_up = |error: &Error| error.is_timeout() && !error.is_connect();
-        let slot = Slot { permit, pauses: Some(self.pauses), is_head, gave_up };
-        let running =
-            Running::new(execute(self.client.clone(), request, extensions.clone()), Some(slot));
+        let slot = Slot { permit, is_head, gave_up };
+        let sent = execute(self.client.clone(), request, extensions.clone());
+        let running = Running::new(sent, Some(slot), Some(self.pauses));
         let mut response = match ends.into_iter().chain(stated.map(|s| s.answer_by())).min() {
             None => running.await?,
             Some(answer_by) => match timeout_at(answer_by, running).await {

@@ -5,10 +5,12 @@ use std::{fmt, time::Duration};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::time::Instant;
 
-use crate::hints::seconds;
+use crate::header::seconds;
 
 /// A stated timeout is cut to a year, so that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+const SECOND: Duration = Duration::from_secs(1);
 
 /// gRPC's units, finest first, in nanoseconds.
 const GRPC_UNITS: [(char, u64); 6] = [
@@ -29,17 +31,26 @@ enum Header {
     /// Sent by the openai and anthropic packages. It bounds each read, so it bounds the wait for
     /// the response's head and says nothing of how long a stream may last.
     StainlessRead,
+    /// Sent by their Node packages, with the same meaning, but rounded down to whole seconds.
+    Stainless,
 }
 
 impl Header {
-    const ALL: [Self; 3] = [Self::Tidegate, Self::Grpc, Self::StainlessRead];
+    const ALL: [Self; 4] = [Self::Tidegate, Self::Grpc, Self::StainlessRead, Self::Stainless];
+
+    /// Whether each hop is meant to read it and shorten it. The others are an SDK's notes to its
+    /// server, and may be signed.
+    fn is_for_hops(self) -> bool {
+        matches!(self, Self::Tidegate | Self::Grpc)
+    }
 
     #[inline]
     fn name(self) -> &'static HeaderName {
-        static NAMES: [HeaderName; 3] = [
+        static NAMES: [HeaderName; 4] = [
             HeaderName::from_static("tidegate-timeout"),
             HeaderName::from_static("grpc-timeout"),
             HeaderName::from_static("x-stainless-read-timeout"),
+            HeaderName::from_static("x-stainless-timeout"),
         ];
         &NAMES[self as usize]
     }
@@ -49,6 +60,8 @@ impl Header {
         match self {
             Self::Tidegate => tidegate::text::duration(text).ok(),
             Self::StainlessRead => seconds(text),
+            // Zero stands for any timeout under a second.
+            Self::Stainless => seconds(text).map(|timeout| timeout.max(SECOND)),
             Self::Grpc => GRPC_UNITS.into_iter().find_map(|(unit, nanos)| {
                 let digits = text.strip_suffix(unit)?;
                 let well_formed = digits.len() <= GRPC_DIGITS as usize
@@ -62,13 +75,12 @@ impl Header {
     /// Rounds down: the dependency is never promised more time than there is.
     fn write(self, left: Duration) -> HeaderValue {
         let text = match self {
-            Self::Tidegate => format!("{}ms", left.as_millis()),
-            Self::StainlessRead => format!("{}.{:03}", left.as_secs(), left.subsec_millis()),
             Self::Grpc => (GRPC_UNITS.into_iter())
                 .map(|(unit, nanos)| (left.as_nanos() / u128::from(nanos), unit))
                 .find(|(count, _)| *count < 10u128.pow(GRPC_DIGITS))
                 .map(|(count, unit)| format!("{count}{unit}"))
                 .expect("a year has fewer than eight digits of hours"),
+            _ => format!("{}ms", left.as_millis()),
         };
         text.try_into().expect("digits and a unit are printable")
     }
@@ -90,16 +102,20 @@ impl fmt::Display for BadTimeout {
 
 impl std::error::Error for BadTimeout {}
 
-/// What a request's `Tidegate-Timeout`, `grpc-timeout` and `x-stainless-read-timeout` state.
+/// The timeouts that a request states in its headers.
+///
+/// `Tidegate-Timeout` and `grpc-timeout` bound the whole call. `x-stainless-read-timeout` and
+/// `X-Stainless-Timeout`, which the openai and anthropic packages send, bound the time until the
+/// response's head. The layer and the middleware read all four themselves.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline {
     arrived: Instant,
     /// Indexed by `Header`.
-    stated: [Option<Duration>; 3],
+    stated: [Option<Duration>; 4],
 }
 
 impl Deadline {
-    /// One pass over a request's few names, which costs less than hashing these three.
+    /// One pass over a request's few names, which costs less than hashing these four.
     #[inline]
     pub(crate) fn is_stated(headers: &HeaderMap) -> bool {
         headers.keys().any(|name| Header::ALL.iter().any(|header| header.name() == name))
@@ -114,13 +130,13 @@ impl Deadline {
         if !Self::is_stated(headers) {
             return Ok(None);
         }
-        let mut stated = [None; 3];
+        let mut stated = [None; 4];
         for (header, earliest) in Header::ALL.into_iter().zip(&mut stated) {
             for value in headers.get_all(header.name()) {
                 match header.read(value) {
                     Some(timeout) => *earliest = Some(timeout.min(earliest.unwrap_or(LONGEST))),
-                    // Not addressed to us, and "None" when the client has no timeout.
-                    None if header == Header::StainlessRead => {}
+                    // An SDK writes "None" or "NOT_GIVEN" when it has no timeout.
+                    None if !header.is_for_hops() => {}
                     None => return Err(BadTimeout(header)),
                 }
             }
@@ -130,21 +146,26 @@ impl Deadline {
 
     /// When the caller stops waiting for the response's head.
     pub fn answer_by(&self) -> Instant {
-        self.arrived + self.stated.into_iter().flatten().min().unwrap_or(LONGEST)
+        // A timeout that was rounded down must not fail a call that its client still waits for.
+        let latest = |(header, timeout)| match header {
+            Header::Stainless => timeout + SECOND,
+            _ => timeout,
+        };
+        self.arrived + self.headers().map(latest).min().unwrap_or(LONGEST)
     }
 
     /// Bounds the call's wait at the gate.
     pub fn bound(&self, call: tidegate::Request) -> tidegate::Request {
-        self.headers().fold(call, |call, (header, timeout)| match header {
-            Header::StainlessRead => call.max_wait(timeout),
-            Header::Tidegate | Header::Grpc => call.timeout(timeout),
+        self.headers().fold(call, |call, (header, timeout)| match header.is_for_hops() {
+            true => call.timeout(timeout),
+            false => call.max_wait(timeout),
         })
     }
 
-    /// Takes the time since the request arrived off each timeout that it states.
+    /// Takes the time since the request arrived off `Tidegate-Timeout` and `grpc-timeout`.
     pub fn pass_on(&self, headers: &mut HeaderMap) {
         let waited = self.arrived.elapsed();
-        for (header, timeout) in self.headers() {
+        for (header, timeout) in self.headers().filter(|(header, _)| header.is_for_hops()) {
             headers.insert(header.name(), header.write(timeout.saturating_sub(waited)));
         }
     }

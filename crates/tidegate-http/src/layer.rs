@@ -19,8 +19,8 @@ type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
 /// response's body ends. If the caller leaves first, the gate's
 /// [`on_abandon`](tidegate::Builder::on_abandon) says what becomes of the call.
 ///
-/// A request may state its deadline in `Tidegate-Timeout`, `grpc-timeout` or
-/// `x-stainless-read-timeout`. Time spent waiting is taken off the header, and a call that has no
+/// A request may state its deadline in `Tidegate-Timeout`, `grpc-timeout` or the headers that
+/// the openai and anthropic packages send: see [`Deadline`](crate::Deadline). A call that has no
 /// response by then gets a 504 while it keeps its permit.
 ///
 /// It needs a tokio runtime with timers enabled.

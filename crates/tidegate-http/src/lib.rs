@@ -18,31 +18,33 @@ mod body;
 mod client;
 mod deadline;
 mod feedback;
+mod header;
 mod hints;
+mod hosts;
 mod layer;
+mod pause;
 mod problem;
+mod read_ahead;
 mod running;
 mod service;
 mod spread;
+mod vendors;
 mod wire;
 
-pub use body::{GateBody, Origin, Payload};
+pub use abandon::DEFAULT_CALL_TIMEOUT;
+pub use body::{GateBody, Origin};
 #[cfg(feature = "reqwest")]
 pub use client::{GateMiddleware, rejection};
-pub use feedback::Pauses;
+pub use deadline::{BadTimeout, Deadline};
+pub use feedback::{Unseen, signal_of_head};
 pub use hints::retry_hint;
+pub use hosts::{AllowedHosts, HostPattern};
 pub use layer::GateLayer;
+pub use pause::{Pause, Pauses};
+pub use problem::Problem;
+pub use read_ahead::{Payload, ReadAhead};
 pub use service::{GateFuture, GateService};
 pub use wire::Wire;
-
-// For the binary, and outside the stable API.
-#[doc(hidden)]
-pub use {
-    abandon::DEFAULT_CALL_TIMEOUT,
-    deadline::{BadTimeout, Deadline},
-    feedback::{Unseen, signal_of_head},
-    problem::Problem,
-};
 
 #[cfg(all(doctest, feature = "reqwest"))]
 #[doc = include_str!("../../../docs/middleware.md")]

@@ -1,12 +1,8 @@
-//! RFC 9457 problem documents.
-
-use std::{cell::RefCell, io::Write};
+//! The body of a rejection or of an error of our own: an RFC 9457 problem.
 
 use http::StatusCode;
 use serde::Serialize;
-use tidegate::Rejected;
-
-use crate::wire::{hint_ms, status};
+use tidegate::{Reason, Rejected};
 
 /// The members that the RFC defines.
 #[derive(Debug, Serialize)]
@@ -18,9 +14,9 @@ struct Summary {
 }
 
 impl Summary {
-    fn new(status: StatusCode, detail: &str) -> Self {
+    fn new(status: StatusCode, detail: String) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.to_owned() }
+        Self { r#type: "about:blank", title, status: status.as_u16(), detail }
     }
 }
 
@@ -44,10 +40,11 @@ pub struct Problem<'a> {
 impl<'a> From<&'a Rejected> for Problem<'a> {
     fn from(rejected: &'a Rejected) -> Self {
         // The hint has a member of its own.
-        let text = rejected.to_string();
-        let cut = rejected.retry_after().and_then(|_| text.rfind("; retry in "));
+        let mut detail = rejected.to_string();
+        let hint_at = rejected.retry_after().and_then(|_| detail.rfind("; retry in "));
+        detail.truncate(hint_at.unwrap_or(detail.len()));
         Self {
-            summary: Summary::new(status(rejected.reason()), &text[..cut.unwrap_or(text.len())]),
+            summary: Summary::new(status(rejected.reason()), detail),
             gate: rejected.gate(),
             reason: rejected.reason().as_str(),
             limit: rejected.limit(),
@@ -58,41 +55,57 @@ impl<'a> From<&'a Rejected> for Problem<'a> {
     }
 }
 
-fn json(problem: &impl Serialize) -> Vec<u8> {
-    let mut json = serde_json::to_vec(problem).expect("strings and numbers serialise");
+/// A problem with the member `error`, which is all that the model APIs' clients show of a body.
+#[derive(Serialize)]
+struct WithError<'a, P> {
+    #[serde(flatten)]
+    problem: &'a P,
+    error: ErrorMember<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ErrorMember<'a> {
+    Text(&'a str),
+    Object { message: &'a str, r#type: &'static str, code: Option<&'static str> },
+}
+
+fn json(
+    problem: &impl Serialize,
+    message: &str,
+    code: Option<&'static str>,
+    as_text: bool,
+) -> Vec<u8> {
+    let error = match as_text {
+        true => ErrorMember::Text(message),
+        false => ErrorMember::Object { message, r#type: "tidegate", code },
+    };
+    let mut json = Vec::with_capacity(512);
+    serde_json::to_writer(&mut json, &WithError { problem, error }).expect("text and numbers");
     json.push(b'\n');
     json
 }
 
-pub(crate) fn of_error(status: StatusCode, detail: &str) -> Vec<u8> {
-    json(&Summary::new(status, detail))
+/// The body for a failure that is not a rejection. `as_text` makes its `error` a string.
+pub(crate) fn of_error(status: StatusCode, detail: &str, as_text: bool) -> Vec<u8> {
+    json(&Summary::new(status, detail.into()), detail, None, as_text)
 }
 
-/// Under overload one rejection follows another that differs only in its hint, and writing the
-/// JSON afresh would be a third of the cost of each.
-pub(crate) fn of_rejection(rejected: &Rejected) -> Vec<u8> {
-    thread_local! {
-        /// The last rejection with a hint, and its JSON up to the hint's digits.
-        static LAST: RefCell<Option<(Rejected, Vec<u8>)>> = const { RefCell::new(None) };
+/// The body for a rejection. `as_text` makes its `error` a string.
+pub(crate) fn of_rejection(rejected: &Rejected, as_text: bool) -> Vec<u8> {
+    let problem = Problem::from(rejected);
+    let message = [problem.reason, ": ", &problem.summary.detail].concat();
+    json(&problem, &message, Some(problem.reason), as_text)
+}
+
+pub(crate) fn status(reason: Reason) -> StatusCode {
+    match reason {
+        Reason::RateLimited | Reason::KeyLimit => StatusCode::TOO_MANY_REQUESTS,
+        Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
     }
-    let Some(hint) = hint_ms(rejected) else { return json(&Problem::from(rejected)) };
-    LAST.with_borrow_mut(|last| {
-        last.take_if(|(last, _)| !differ_only_in_hint(last, rejected));
-        let (_, start) = last.get_or_insert_with(|| {
-            let mut start = json(&Problem { retry_after_ms: Some(0), ..rejected.into() });
-            start.truncate(start.len() - "0}\n".len());
-            (rejected.clone(), start)
-        });
-        // Filled exactly, it becomes `Bytes` without another allocation.
-        let mut json =
-            Vec::with_capacity(start.len() + hint.max(1).ilog10() as usize + "0}\n".len());
-        json.extend_from_slice(start);
-        writeln!(json, "{hint}}}").expect("a vector takes every write");
-        json
-    })
 }
 
-fn differ_only_in_hint(a: &Rejected, b: &Rejected) -> bool {
-    let facts = |of: &Rejected| (of.reason(), of.limit(), of.policy(), of.scope());
-    a.gate() == b.gate() && facts(a) == facts(b)
+pub(crate) fn hint_ms(rejected: &Rejected) -> Option<u64> {
+    rejected.retry_after().map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX))
 }

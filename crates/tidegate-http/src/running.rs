@@ -5,19 +5,19 @@ use std::{
     task::{Context, Poll},
 };
 
+use futures_util::{FutureExt, TryFutureExt};
 use http::{Response, StatusCode};
+use http_body::Body;
 use tidegate::{Permit, Signal};
 
 use crate::{
-    GateBody, Pauses, Unseen, abandon,
-    body::{Held, Payload},
+    GateBody, Pause, Pauses, Payload, ReadAhead, Unseen, abandon, body::Held,
     feedback::signal_of_head,
 };
 
 /// A permit, and what is needed to make sense of its call's result.
 pub(crate) struct Slot<E> {
     pub permit: Permit,
-    pub pauses: Option<Pauses>,
     pub is_head: bool,
     /// Whether an error means that our side stopped waiting, so that the work may go on.
     pub gave_up: fn(&E) -> bool,
@@ -28,10 +28,10 @@ impl<E> Slot<E> {
     #[inline(always)]
     pub fn answered<B: Payload>(
         self,
-        result: Result<Response<B>, E>,
+        result: Result<Response<ReadAhead<B>>, E>,
     ) -> Result<Response<GateBody<B>>, E> {
-        let Self { permit, pauses, is_head, gave_up } = self;
-        let response = match result {
+        let Self { permit, is_head, gave_up } = self;
+        let mut response = match result {
             Ok(response) => response,
             Err(error) => {
                 if gave_up(&error) {
@@ -43,10 +43,7 @@ impl<E> Slot<E> {
             }
         };
         let signal = signal_of_head(&response);
-        // Before the permit returns, or the next waiter would run into the same refusal.
-        if let Some(pauses) = pauses.filter(|_| signal == Signal::Overloaded) {
-            pauses.apply(response.status(), response.headers(), &permit);
-        }
+        Pause::apply(&mut response, &permit);
         let has_no_body = is_head
             || response.body().is_end_stream()
             || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
@@ -66,12 +63,15 @@ impl<E> Slot<E> {
 }
 
 /// The future of a response, as a task can take it over.
-pub(crate) trait Call<B, E>:
-    Future<Output = Result<Response<B>, E>> + Send + 'static
+pub(crate) trait Call<B: Payload, E>:
+    Future<Output = Result<Response<ReadAhead<B>>, E>> + Send + 'static
 {
 }
 
-impl<F, B, E> Call<B, E> for F where F: Future<Output = Result<Response<B>, E>> + Send + 'static {}
+impl<F, B: Payload, E> Call<B, E> for F where
+    F: Future<Output = Result<Response<ReadAhead<B>>, E>> + Send + 'static
+{
+}
 
 /// A call and its permit. Dropped before the answer, it abandons the call as the gate's settings say.
 pub(crate) struct Running<B: Payload, E: 'static> {
@@ -83,8 +83,16 @@ pub(crate) struct Running<B: Payload, E: 'static> {
 
 impl<B: Payload, E> Running<B, E> {
     #[inline]
-    pub fn new(call: impl Call<B, E>, slot: Option<Slot<E>>) -> Self {
-        Self { call: Some(Box::pin(call)), slot }
+    pub fn new(
+        call: impl Future<Output = Result<Response<B>, E>> + Send + 'static,
+        slot: Option<Slot<E>>,
+        pauses: Option<Pauses>,
+    ) -> Self {
+        let call: Pin<Box<dyn Call<B, E>>> = match pauses.filter(|_| slot.is_some()) {
+            Some(pauses) => Box::pin(call.and_then(move |answer| pauses.inspect(answer).map(Ok))),
+            None => Box::pin(call.map_ok(|answer| answer.map(ReadAhead::new))),
+        };
+        Self { call: Some(call), slot }
     }
 }
 
@@ -102,7 +110,7 @@ impl<B: Payload, E> Future for Running<B, E> {
         drop(call);
         Poll::Ready(match self.slot.take() {
             Some(slot) => slot.answered(result),
-            None => result.map(|response| response.map(GateBody::ungated)),
+            None => result.map(|response| response.map(|body| GateBody::new(body, None))),
         })
     }
 }

@@ -14,8 +14,7 @@ use tokio::time::timeout_at;
 use tower_service::Service;
 
 use crate::{
-    GateBody, Origin, Wire,
-    body::Payload,
+    GateBody, Origin, Payload, Wire,
     deadline::{BadTimeout, Deadline},
     layer::Config,
     running::{Running, Slot},
@@ -164,7 +163,8 @@ impl<S> GateService<S> {
         S: Inner<R, B>,
     {
         let Some(deadline) = deadline else { return self.start(request, Some(permit)) };
-        let (wire, answer_by) = (Wire::of(request.headers()), deadline.answer_by());
+        let wire = Wire::for_request(request.uri(), request.headers());
+        let answer_by = deadline.answer_by();
         let running = self.start(request, Some(permit));
         GateFuture::boxed(async move {
             timeout_at(answer_by, running).await.unwrap_or_else(|_| {
@@ -185,9 +185,10 @@ impl<S> GateService<S> {
         S: Inner<R, B>,
     {
         let slot = permit.map(|permit| self.config.slot(permit, &request));
+        let pauses = self.config.pauses;
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
-                GateFuture(State::Running(Running::new(self.inner.call(request), slot)))
+                GateFuture(State::Running(Running::new(self.inner.call(request), slot, pauses)))
             }
             Poll::Ready(Err(error)) => GateFuture::ready(Err(error)),
             Poll::Pending => {
@@ -196,7 +197,7 @@ impl<S> GateService<S> {
                 let mut asked = std::mem::replace(&mut self.inner, fresh);
                 GateFuture::boxed(async move {
                     poll_fn(|cx| asked.poll_ready(cx)).await?;
-                    Running::new(asked.call(request), slot).await
+                    Running::new(asked.call(request), slot, pauses).await
                 })
             }
         }
@@ -207,7 +208,7 @@ impl Config {
     #[inline]
     fn slot<R, E>(&self, permit: Permit, request: &Request<R>) -> Slot<E> {
         let is_head = request.method() == Method::HEAD;
-        Slot { permit, pauses: self.pauses, is_head, gave_up: |_| false }
+        Slot { permit, is_head, gave_up: |_| false }
     }
 
     fn refuse<R, B: Payload>(
@@ -218,7 +219,7 @@ impl Config {
         let (head, _) = request.into_parts();
         let response = match &self.render {
             Some(render) => render(rejected, &head),
-            None => Wire::of(&head.headers).rejection(rejected),
+            None => Wire::for_request(&head.uri, &head.headers).rejection(rejected),
         };
         own(response, Origin::Rejected(rejected.reason()))
     }
@@ -226,7 +227,8 @@ impl Config {
 
 #[cold]
 fn bad_timeout<R, B: Payload>(bad: &BadTimeout, request: &Request<R>) -> Response<GateBody<B>> {
-    let response = Wire::of(request.headers()).error(StatusCode::BAD_REQUEST, &bad.to_string());
+    let wire = Wire::for_request(request.uri(), request.headers());
+    let response = wire.error(StatusCode::BAD_REQUEST, &bad.to_string());
     own(response, Origin::BadTimeout)
 }
 

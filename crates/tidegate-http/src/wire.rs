@@ -2,17 +2,18 @@
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tidegate::{Reason, Rejected};
 
-use crate::problem;
+use crate::{
+    header::{GRPC_PUSHBACK, GRPC_STATUS, RETRY_AFTER_MS},
+    problem::{self, hint_ms, status},
+    vendors,
+};
 
-pub(crate) const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
-pub(crate) const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
-pub(crate) const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const REASON: HeaderName = HeaderName::from_static("tidegate-reason");
 
@@ -25,6 +26,7 @@ pub(crate) mod code {
     pub const UNKNOWN: &str = "2";
     pub const INVALID_ARGUMENT: &str = "3";
     pub const DEADLINE_EXCEEDED: &str = "4";
+    pub const PERMISSION_DENIED: &str = "7";
     pub const RESOURCE_EXHAUSTED: &str = "8";
     pub const UNIMPLEMENTED: &str = "12";
     pub const UNAVAILABLE: &str = "14";
@@ -34,8 +36,11 @@ pub(crate) mod code {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wire {
-    /// An error status with an `application/problem+json` body.
+    /// An error status with an `application/problem+json` body. Its member `error` is an object
+    /// with a `message`, which is what the clients of OpenAI, Anthropic and Google show.
     Http,
+    /// The same with `error` as a string, which is the only form that Ollama's clients can read.
+    Ollama,
     /// A trailers-only gRPC response: the only kind that gRPC clients retry.
     Grpc,
     /// The same under gRPC-Web's content type.
@@ -54,6 +59,15 @@ impl Wire {
         }
     }
 
+    /// The form for the client that sent a request. Unlike [`of`](Self::of), it knows Ollama's
+    /// clients, by their `User-Agent` or by the paths of Ollama's own API.
+    pub fn for_request(uri: &Uri, headers: &HeaderMap) -> Self {
+        match Self::of(headers) {
+            Self::Http if vendors::is_ollama_client(uri.path(), headers) => Self::Ollama,
+            wire => wire,
+        }
+    }
+
     /// The answer to a call that a gate refused.
     ///
     /// Over HTTP it is 503, or 429 for a rate or a key's own limit, or 413 for what can never fit.
@@ -62,8 +76,9 @@ impl Wire {
     pub fn rejection(self, rejected: &Rejected) -> Response<Bytes> {
         let (reason, hint) = (rejected.reason(), hint_ms(rejected));
         let mut response;
-        if self == Self::Http {
-            response = problem_response(status(reason), problem::of_rejection(rejected));
+        if let Self::Http | Self::Ollama = self {
+            let body = problem::of_rejection(rejected, self == Self::Ollama);
+            response = problem_response(status(reason), body);
             if let Some(ms) = hint {
                 response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
                 response.headers_mut().insert(RETRY_AFTER_MS, ms.into());
@@ -82,11 +97,15 @@ impl Wire {
 
     /// A failure that is not a rejection, such as a 502 or a 504, in the same form.
     pub fn error(self, status: StatusCode, detail: &str) -> Response<Bytes> {
-        if self == Self::Http {
-            return problem_response(status, problem::of_error(status, detail));
+        if let Self::Http | Self::Ollama = self {
+            return problem_response(
+                status,
+                problem::of_error(status, detail, self == Self::Ollama),
+            );
         }
         let code = match status.as_u16() {
             400 => code::INVALID_ARGUMENT,
+            403 => code::PERMISSION_DENIED,
             404 | 405 | 501 => code::UNIMPLEMENTED,
             408 | 504 => code::DEADLINE_EXCEEDED,
             413 | 429 | 431 => code::RESOURCE_EXHAUSTED,
@@ -109,24 +128,12 @@ impl Wire {
     }
 }
 
-pub(crate) fn status(reason: Reason) -> StatusCode {
-    match reason {
-        Reason::RateLimited | Reason::KeyLimit => StatusCode::TOO_MANY_REQUESTS,
-        Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    }
-}
-
 fn grpc_code(reason: Reason) -> &'static str {
     match reason {
         Reason::Closed | Reason::StoreUnavailable => code::UNAVAILABLE,
         Reason::Deadline => code::DEADLINE_EXCEEDED,
         _ => code::RESOURCE_EXHAUSTED,
     }
-}
-
-pub(crate) fn hint_ms(rejected: &Rejected) -> Option<u64> {
-    rejected.retry_after().map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
 fn problem_response(status: StatusCode, json: Vec<u8>) -> Response<Bytes> {

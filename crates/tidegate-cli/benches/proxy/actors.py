@@ -38,7 +38,7 @@ async def is_answered(port: int, path: str, fields: str, patience: float) -> boo
         async with asyncio.timeout(patience):
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
             try:
-                writer.write(f"GET {path} HTTP/1.1\r\nHost: a\r\n{fields}\r\n".encode())
+                writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{fields}\r\n".encode())
                 return (await reader.readline()).startswith(b"HTTP/1.1 200")
             finally:
                 writer.close()

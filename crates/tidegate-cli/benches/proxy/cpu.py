@@ -56,7 +56,7 @@ def main() -> None:
         rig.origin()
         proxies = [rig.proxy(name) for name in PROXIES]
         for proxy in proxies:
-            rig.enter_context(proxy.call(b"GET /shed HTTP/1.1\r\nHost: a\r\n\r\n"))
+            rig.enter_context(proxy.call(b"GET /shed HTTP/1.1\r\nHost: localhost\r\n\r\n"))
         print(f"| µs of CPU per request | {' | '.join(PROXIES)} | against the better |")
         print("|---|---:|---:|---:|---:|")
         for load in LOADS:

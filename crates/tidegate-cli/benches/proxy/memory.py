@@ -20,7 +20,7 @@ BODIES = {
 
 
 def post(path: str, length: int, sent: int) -> bytes:
-    fields = f"Host: a\r\nAuthorization: Bearer sk-0123456789abcdef\r\nContent-Length: {length}"
+    fields = f"Host: localhost\r\nAuthorization: Bearer sk-0123456789abcdef\r\nContent-Length: {length}"
     return f"POST {path} HTTP/1.1\r\n{fields}\r\n\r\n".encode() + bytes(sent)
 
 

@@ -88,7 +88,7 @@ fn pass(
 ) -> Answering {
     if let Some(mcp) = to.route.mcp.clone() {
         let Caller { key, priority } = Caller::of(&to.route, request.headers());
-        let (weight, pauses, edge) = (to.route.weight, to.route.pauses, to.edge.clone());
+        let (weight, pauses, edge) = (to.route.weight, Some(to.route.pauses), to.edge.clone());
         let options = CallOptions { key, priority, weight, pauses, edge };
         let forward = Forward { to, from };
         let send = service_fn(move |request: Request<tidegate_mcp::Body>| {

@@ -26,7 +26,6 @@ async fn time_spent_waiting_is_taken_off_what_is_passed_on() {
     assert_eq!(passed_on("tidegate-timeout", "1.5s", 400).await, "1100ms");
     assert_eq!(passed_on("grpc-timeout", "2S", 400).await, "1600000u");
     assert_eq!(passed_on("grpc-timeout", "1H", 400).await, "3599600m");
-    assert_eq!(passed_on("x-stainless-read-timeout", "600", 400).await, "599.600");
     assert_eq!(passed_on("tidegate-timeout", "1.5s", 0).await, "1.5s");
 }
 
@@ -34,7 +33,28 @@ async fn time_spent_waiting_is_taken_off_what_is_passed_on() {
 async fn enormous_timeouts_are_cut_to_a_year() {
     assert_eq!(passed_on("grpc-timeout", "99999999H", 1000).await, "31535999S");
     assert_eq!(passed_on("tidegate-timeout", "500000000000y", 1000).await, "31535999000ms");
-    assert_eq!(passed_on("x-stainless-read-timeout", "1e400", 1000).await, "31535999.000");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_sdks_timeout_may_be_signed_and_is_passed_on_as_it_came() {
+    for name in ["x-stainless-read-timeout", "x-stainless-timeout"] {
+        for value in ["600", "1e400", "NOT_GIVEN"] {
+            assert_eq!(passed_on(name, value, 400).await, value);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_that_node_rounded_down_bounds_the_wait_and_fails_no_call_that_is_in_time() {
+    let (layer, dependency) = (GateLayer::new(Gate::new(1)), Dependency::new());
+    for (stated, lasts, status) in [("0", 900, 200), ("1", 1900, 200), ("1", 2100, 504)] {
+        let service = slow(&layer, &dependency, ms(lasts));
+        assert_eq!(call(&service, &[("x-stainless-timeout", stated)]).await.status(), status);
+    }
+    layer.gate().idle().await;
+    let (_held, began) = (layer.gate().try_acquire().unwrap(), Instant::now());
+    let refused = call(&slow(&layer, &dependency, ms(1)), &[("x-stainless-timeout", "3")]).await;
+    assert_eq!((refused.status().as_u16(), began.elapsed()), (503, ms(3000)));
 }
 
 #[tokio::test(start_paused = true)]

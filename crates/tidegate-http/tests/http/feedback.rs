@@ -1,11 +1,13 @@
 //! Answers that pause the gate, and what they teach an adaptive limit.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, io::Read, time::Duration};
 
 use axum::{body::Body, response::Response};
-use futures_util::future::join_all;
+use bytes::Bytes;
+use flate2::{Compression, read::GzEncoder};
+use futures_util::{future::join_all, stream};
 use http_body::Frame;
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use tidegate::{Gate, Signal};
 use tidegate_http::{GateLayer, Pauses};
 use tokio::time::{Instant, sleep, timeout};
@@ -70,6 +72,84 @@ async fn resource_exhausted_pauses_only_with_a_pushback() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_403_pauses_only_if_it_says_to_slow_down() {
+    let forbidden = async |more: &[(&str, &str)]| {
+        pause_after(Pauses::new(), &[&[("status", "403")], more].concat()).await
+    };
+    let reset = ("x-ratelimit-reset", "9");
+    assert_eq!(forbidden(&[("retry-after", "2")]).await, Some(ms(2000)));
+    assert_eq!(forbidden(&[reset, ("x-ratelimit-remaining", "0")]).await, Some(ms(9000)));
+    assert_eq!(forbidden(&[reset, ("x-ratelimit-remaining", "4999")]).await, None);
+    assert_eq!(forbidden(&[]).await, None);
+}
+
+/// The pause after a 429 with this body, which comes in two pieces and must arrive whole.
+async fn pause_after_body(fields: &'static [(&str, &str)], body: &[u8]) -> Option<Duration> {
+    let layer = GateLayer::new(Gate::new(4)).pauses(Pauses::new());
+    let sent = Bytes::copy_from_slice(body);
+    let service = gated(&layer, move |_| {
+        let pieces = [sent.slice(..3), sent.slice(3..)].map(Ok::<_, Infallible>);
+        let mut response = with_status(429).map(|_| Body::from_stream(stream::iter(pieces)));
+        *response.headers_mut() = headers(fields);
+        async { response }
+    });
+    let response = call(&service, &[]).await;
+    let pause = layer.gate().stats().paused_for;
+    assert_eq!(response.into_body().collect().await.unwrap().to_bytes(), body);
+    assert_eq!(layer.gate().stats().in_flight, 0);
+    pause
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_in_the_body_is_read_before_the_caller_reads_it() {
+    let gemini = r#"{"error":{"code":429,"details":[{"violations":[]},{"retryDelay":"3.5s"}]}}"#;
+    assert_eq!(pause_after_body(&[], gemini.as_bytes()).await, Some(ms(3500)));
+    assert_eq!(pause_after_body(&[], format!("[{gemini}]").as_bytes()).await, Some(ms(3500)));
+    assert_eq!(pause_after_body(&[("retry-after", "1")], gemini.as_bytes()).await, Some(ms(1000)));
+
+    let mut zipped = Vec::new();
+    GzEncoder::new(gemini.as_bytes(), Compression::fast()).read_to_end(&mut zipped).unwrap();
+    assert_eq!(pause_after_body(&[("content-encoding", "gzip")], &zipped).await, Some(ms(3500)));
+
+    let openai = br#"{"error":{"message":"Limit 30000. Please try again in 1.82s. Visit us."}}"#;
+    let quota = &[("x-ratelimit-reset-tokens", "59s")];
+    assert_eq!(pause_after_body(quota, openai).await, Some(ms(1820)));
+    assert_eq!(pause_after_body(&[], &vec![b'x'; 1 << 20]).await, Some(ms(250)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_that_no_wait_will_help_pauses_nobody() {
+    for error in [
+        r#"{"code":"insufficient_quota"}"#,
+        r#"{"type":"insufficient_quota","code":"credit_balance_exhausted"}"#,
+        r#"{"code":"project_spend_limit_exceeded"}"#,
+        r#"{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}"#,
+        r#"{"code":"rate_limit_exceeded","message":"Request too large for a model: Limit 30000"}"#,
+    ] {
+        let (quota, body) =
+            (&[("x-ratelimit-reset-tokens", "9s")], format!(r#"{{"error":{error}}}"#));
+        assert_eq!(pause_after_body(quota, body.as_bytes()).await, None, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_whose_body_is_late_or_fails_is_judged_by_its_head() {
+    let layer = GateLayer::new(Gate::new(4)).pauses(Pauses::new());
+    let service = gated(&layer, async |request| {
+        let failure = stream::once(async move {
+            sleep(ms(request.headers()["after"].to_str().unwrap().parse().unwrap())).await;
+            Err::<Bytes, _>(std::io::Error::other("cut"))
+        });
+        with_status(429).map(|_| Body::from_stream(failure))
+    });
+    for after in ["1", "60000"] {
+        let response = timeout(ms(1000), call(&service, &[("after", after)])).await.unwrap();
+        assert_eq!(layer.gate().stats().paused_for, Some(ms(250)));
+        assert_eq!(response.into_body().collect().await.unwrap_err().to_string(), "cut");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_servers_own_429_pauses_nothing_by_default() {
     let layer = GateLayer::edge(4);
     assert_eq!(call(&mirror(&layer), &[("status", "429")]).await.status(), 429);
@@ -127,7 +207,7 @@ fn with_status(status: u16) -> Response {
 
 fn with_trailer(code: &str) -> Response {
     let frames = [Frame::data("answer".into()), Frame::trailers(headers(&[("grpc-status", code)]))];
-    let frames = futures_util::stream::iter(frames.map(Ok::<Frame<bytes::Bytes>, Infallible>));
+    let frames = stream::iter(frames.map(Ok::<Frame<Bytes>, Infallible>));
     Response::new(Body::new(StreamBody::new(frames)))
 }
 
@@ -141,6 +221,7 @@ async fn statuses_trailers_and_extensions_steer_an_adaptive_limit() {
 
     let overloaded = limit_after(|| with_status(503)).await;
     assert_eq!(limit_after(|| with_status(429)).await, overloaded);
+    assert_eq!(limit_after(|| with_status(529)).await, overloaded);
     assert_eq!(limit_after(|| with_trailer("8")).await, overloaded);
     let overridden = || {
         let mut response = with_status(200);

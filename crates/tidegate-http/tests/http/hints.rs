@@ -23,6 +23,11 @@ fn each_hint_is_read_in_its_own_unit() {
         ("x-ratelimit-reset-tokens", "2m59.56s", 179_560),
         ("x-ratelimit-reset-tokens", "7", 7000),
         ("ratelimit-reset", "3", 3000),
+        ("x-ratelimit-reset", "3", 3000),
+        ("x-rate-limit-reset", "0.5", 500),
+        ("ratelimit", r#""default";r=0;t=30"#, 30_000),
+        ("ratelimit", r#""a,b;t=1";r=0;t=2;pk=:cHsdsRa894==:, day;r=9;t=900, c;r=0;t=7"#, 7000),
+        ("ratelimit", "limit=100, remaining=0, reset=5", 5000),
     ] {
         assert_eq!(hint(&[(name, value)]), Some(ms(millis)), "{name}: {value}");
     }
@@ -92,5 +97,39 @@ fn what_is_not_a_wait_is_no_hint() {
 fn an_enormous_hint_saturates() {
     for value in ["1e400", &"9".repeat(400)] {
         assert_eq!(hint(&[("retry-after", value)]), Some(Duration::MAX));
+    }
+}
+
+#[test]
+fn a_unix_time_is_measured_on_the_senders_clock() {
+    for name in ["ratelimit-reset", "x-ratelimit-reset", "x-rate-limit-reset"] {
+        for (time, millis) in [("1798977607", 7000), ("1798977607500", 7500), ("1798977000", 0)] {
+            assert_eq!(hint(&[("date", NOON), (name, time)]), Some(ms(millis)), "{name}: {time}");
+        }
+    }
+}
+
+#[test]
+fn the_reset_of_a_quota_that_is_not_spent_is_no_hint() {
+    assert_eq!(hint(&[("x-ratelimit-reset", "3000"), ("x-ratelimit-remaining", "41")]), None);
+    for field in ["a;r=5;t=30", "a;r=0", "a;r=0;t=-1", "remaining=3, reset=5", "\"a;r=0;t=1"] {
+        assert_eq!(hint(&[("ratelimit", field)]), None, "{field}");
+    }
+}
+
+#[test]
+fn a_quota_that_refills_steadily_is_waited_on_only_until_a_call_fits() {
+    for (unit, limit, remaining, reset, millis) in [
+        ("requests", "500", "0", "1m0s", 120),
+        ("requests", "3", "0", "1m0s", 20_000),
+        ("tokens", "30000", "200", "59.6s", 1000),
+        ("tokens", "30000", "29900", "200ms", 200),
+        // Azure's, which refills all at once.
+        ("requests", "500", "0", "10", 10_000),
+    ] {
+        let name = |part| format!("x-ratelimit-{part}-{unit}");
+        let names = [name("limit"), name("remaining"), name("reset")];
+        let pairs = [(&*names[0], limit), (&names[1], remaining), (&names[2], reset)];
+        assert_eq!(hint(&pairs), Some(ms(millis)), "{pairs:?}");
     }
 }

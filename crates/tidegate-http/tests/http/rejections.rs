@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::{Value, json};
 use tidegate::{Builder, Gate, Policy, Rate, Rejected};
-use tidegate_http::{Problem, Wire};
+use tidegate_http::Wire;
 
 use crate::dependency::headers;
 
@@ -40,6 +40,10 @@ fn a_problem_says_who_refused_why_and_when_to_come_back() {
             "detail": "gate \"llm\" refused the call: every slot is in use (limit 2 per process, policy shed)",
             "gate": "llm", "reason": "full", "limit": 2,
             "policy": "shed", "scope": "process", "retry_after_ms": millis,
+            "error": {
+                "message": "full: gate \"llm\" refused the call: every slot is in use (limit 2 per process, policy shed)",
+                "type": "tidegate", "code": "full",
+            },
         })
     );
 }
@@ -73,19 +77,21 @@ fn each_reason_has_its_status_and_code() {
 }
 
 #[test]
-fn a_body_owes_nothing_to_the_rejection_before_it() {
-    let waiting = Gate::builder("b").limit(3).key_limit(2);
-    for rejected in [
-        second_call(shedding("a"), 2),
-        second_call(shedding("a"), 2),
-        second_call(shedding("b"), 2),
-        second_call(shedding("b").limit(3), 2),
-        second_call(shedding("b").limit(3).key_limit(2), 2),
-        second_call(waiting, 2),
-        second_call(shedding("b"), 9),
+fn ollamas_clients_get_the_error_as_a_string_and_others_as_an_object() {
+    let rejected = second_call(shedding("g"), 2);
+    for (path, agent, at) in [
+        ("/v1/chat/completions", "OpenAI/Python 3.77.0", "/error/message"),
+        ("/api/show", "ollama/0.24.0 (amd64 linux) Go/go1.26", "/error"),
+        ("/api/chat", "curl/8", "/error"),
     ] {
-        let expected = serde_json::to_string(&Problem::from(&rejected)).unwrap() + "\n";
-        assert_eq!(*Wire::Http.rejection(&rejected).body(), expected);
+        let wire = Wire::for_request(&path.parse().unwrap(), &headers(&[("user-agent", agent)]));
+        for (response, start) in [
+            (wire.rejection(&rejected), "full: gate \"g\" refused"),
+            (wire.error(StatusCode::BAD_GATEWAY, "it is down"), "it is down"),
+        ] {
+            let body: Value = serde_json::from_slice(response.body()).unwrap();
+            assert!(body.pointer(at).unwrap().as_str().unwrap().starts_with(start), "{body}");
+        }
     }
 }
 

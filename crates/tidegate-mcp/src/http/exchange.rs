@@ -13,7 +13,7 @@ use http::{Request, Response, StatusCode, response::Parts};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tidegate::{Abandon, Permit};
-use tidegate_http::{DEFAULT_CALL_TIMEOUT, Pauses, Unseen, signal_of_head};
+use tidegate_http::{DEFAULT_CALL_TIMEOUT, Pause, Pauses, Unseen, signal_of_head};
 use tower::ServiceExt;
 
 use super::{Body, BoxError, Upstream, books::Books, error, replies::Replies};
@@ -41,7 +41,7 @@ pub(super) struct Terms {
     pub books: Arc<Books>,
     pub peer: Peer,
     pub grace: Duration,
-    pub pauses: Pauses,
+    pub pauses: Option<Pauses>,
 }
 
 enum Leg {
@@ -69,6 +69,12 @@ impl Exchange {
                 )
             })
         });
+        let sent = sent.then(move |response| async move {
+            match terms.pauses {
+                Some(pauses) => pauses.inspect(response).await.map(Body::boxed),
+                None => response,
+            }
+        });
         Self {
             leg: Leg::Head(sent.boxed()),
             replies: Replies::default(),
@@ -87,13 +93,13 @@ impl Exchange {
 
     async fn head(&mut self) -> Option<Parts> {
         let Leg::Head(sent) = &mut self.leg else { return None };
-        let response = sent.await;
+        let mut response = sent.await;
         let (status, headers) = (response.status(), response.headers());
         self.replies = Replies::of(headers);
         if response.extensions().get::<Unseen>().is_some() {
             self.close(Silence::TimedOut);
         } else if !status.is_success() {
-            self.with_permit(|permit| self.terms.pauses.apply(status, headers, permit));
+            self.with_permit(|permit| Pause::apply(&mut response, permit));
             self.close(Silence::Refused(signal_of_head(&response)));
         } else if response.body().is_end_stream() {
             self.close(Silence::Lost);

@@ -45,15 +45,16 @@ pub struct CallOptions {
     pub priority: i32,
     /// The slots that a call takes.
     pub weight: usize,
-    /// How the server's refusals pause the gate.
-    pub pauses: Pauses,
+    /// How the server's refusals pause the gate. With `None`, the service has
+    /// [inspected](Pauses::inspect) its responses itself.
+    pub pauses: Option<Pauses>,
     /// A cap on the gated calls that are waiting or being served. Nobody waits for it.
     pub edge: Option<Gate>,
 }
 
 impl Default for CallOptions {
     fn default() -> Self {
-        Self { key: None, priority: 0, weight: 1, pauses: Pauses::new(), edge: None }
+        Self { key: None, priority: 0, weight: 1, pauses: Some(Pauses::new()), edge: None }
     }
 }
 

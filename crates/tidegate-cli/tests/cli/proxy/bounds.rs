@@ -36,7 +36,8 @@ async fn a_head_that_is_too_large_is_a_431() {
     let dependency = Dependency::start().await;
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
     for (size, status) in [(60_000, 200), (70_000, 431), (4 << 20, 431)] {
-        let head = format!("GET / HTTP/1.1\r\nHost: a\r\nCookie: {}\r\n\r\n", "x".repeat(size));
+        let head =
+            format!("GET / HTTP/1.1\r\nHost: localhost\r\nCookie: {}\r\n\r\n", "x".repeat(size));
         assert_eq!(Peer::call(address, &head).await.status().await, status);
     }
 }
@@ -51,7 +52,7 @@ async fn a_head_that_trickles_or_never_starts_is_cut_off() {
     assert_eq!(Peer::call(address, "").await.rest().await, "");
 
     // Between calls it is the idle timeout that counts, and then the clock starts anew.
-    kept.write("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    kept.write("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
     kept.until("\r\n\r\nok").await;
     kept.write("GET / HTTP/1.1\r\nX-Slow: ").await;
     soon("the trickle to be cut", async {
@@ -90,7 +91,7 @@ async fn a_caller_that_stops_reading_or_sending_loses_its_slot() {
         Tidegate::proxy(&dependency.url(), "--limit 5 --stall-timeout 500ms").await;
     let mut http2 = Http2::connect(address).await;
     let (_unsent, body) = piped();
-    let upload = http::Request::post("http://a/").body(body).unwrap();
+    let upload = http::Request::post("http://localhost/").body(body).unwrap();
     let _stalled = (
         Peer::get(address, "/flood").await,
         Peer::post(address, "/", 100).await,

@@ -123,7 +123,7 @@ async fn a_route_s_own_headers_replace_the_caller_s() {
 async fn bodies_keep_their_framing_whatever_the_method() {
     let upstream = Listener::bind().await;
     let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
-    let chunked = "GET / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nTE: trailers\r\n\
+    let chunked = "GET / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\nTE: trailers\r\n\
         Trailer: X-Sum\r\n\r\n2\r\nhi\r\n0\r\nX-Sum: 1\r\n\r\n";
     let mut caller = Peer::call(address, chunked).await;
     let mut server = upstream.accept().await;
@@ -134,7 +134,7 @@ async fn bodies_keep_their_framing_whatever_the_method() {
     caller.head().await;
     assert_eq!(caller.head().await, "2\r\nok\r\n0\r\nx-sum: 2\r\n\r\n");
 
-    caller.write("HEAD / HTTP/1.1\r\nHost: a\r\n\r\nGET / HTTP/1.0\r\n\r\n").await;
+    caller.write("HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\nGET / HTTP/1.0\r\n\r\n").await;
     assert!(server.head().await.starts_with("HEAD / "));
     server.write("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n").await;
     assert!(caller.head().await.contains("content-length: 99"));
@@ -147,13 +147,22 @@ async fn bodies_keep_their_framing_whatever_the_method() {
 async fn requests_that_are_not_for_a_reverse_proxy_are_refused_by_name() {
     let dependency = Dependency::start().await;
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
-    let looping = format!("GET / HTTP/1.1\r\nHost: a\r\n{}", "Via: 1.1 tidegate\r\n".repeat(8));
+    let looping =
+        format!("GET / HTTP/1.1\r\nHost: localhost\r\n{}", "Via: 1.1 tidegate\r\n".repeat(8));
     for (head, status, cause) in [
         ("GET / HTTP/1.1\r\n", 400, "Host"),
-        ("GET / HTTP/1.1\r\nHost: a\r\nHost: b\r\n", 400, "Host"),
-        ("CONNECT a:80 HTTP/1.1\r\nHost: a\r\n", 501, "tunnels"),
-        ("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: gzip, chunked\r\n", 501, "chunked"),
-        ("GET / HTTP/1.1\r\nHost: a\r\nTidegate-Timeout: soon\r\n", 400, "tidegate-timeout"),
+        ("GET / HTTP/1.1\r\nHost: localhost\r\nHost: b\r\n", 400, "Host"),
+        ("CONNECT a:80 HTTP/1.1\r\nHost: localhost\r\n", 501, "tunnels"),
+        (
+            "POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: gzip, chunked\r\n",
+            501,
+            "chunked",
+        ),
+        (
+            "GET / HTTP/1.1\r\nHost: localhost\r\nTidegate-Timeout: soon\r\n",
+            400,
+            "tidegate-timeout",
+        ),
         (&looping, 508, "back to this proxy"),
     ] {
         let mut caller = Peer::call(address, &format!("{head}\r\n")).await;
@@ -161,7 +170,8 @@ async fn requests_that_are_not_for_a_reverse_proxy_are_refused_by_name() {
         assert!(caller.until("}").await.contains(cause), "{head}");
     }
     // A full URL names a route's host, and never where the call goes.
-    let mut caller = Peer::call(address, "GET http://named/x HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    let mut caller =
+        Peer::call(address, "GET http://named/x HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
     assert_eq!(caller.status().await, 200);
     assert_eq!(dependency.seen().paths, ["/x"]);
     assert_eq!(dependency.seen().headers[0]["x-forwarded-host"], "named");

@@ -22,8 +22,7 @@ async fn a_credential_is_one_key_however_it_is_sent_and_is_never_shown() {
     let dependency = Dependency::start().await;
     let flags = "--limit 4 --key-limit 1 --policy shed";
     let (proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
-    let head =
-        "GET /sk-one/hold?key=sk-one HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sk-one\r\n\r\n";
+    let head = "GET /sk-one/hold?key=sk-one HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sk-one\r\n\r\n";
     let _first = Peer::call(address, head).await;
     holds(&proxy, 1, 0).await;
     let mut shown = String::new();

@@ -35,7 +35,7 @@ async fn waiters_that_close_free_their_places_and_never_reach_the_upstream() {
     let first = tokio::spawn(get(address, "/hold"));
     holds(&proxy, 1, 0).await;
     for leave in [drop, Peer::reset] {
-        let pipelined = "GET /left HTTP/1.1\r\nHost: a\r\n\r\n".repeat(2);
+        let pipelined = "GET /left HTTP/1.1\r\nHost: localhost\r\n\r\n".repeat(2);
         let mut waiters =
             vec![Peer::get(address, "/left").await, Peer::call(address, &pipelined).await];
         for (stated, sent) in [(10, 10), (20_000, 20_000), (65_536, 65_536), (1 << 20, 65_536)] {
@@ -218,7 +218,7 @@ async fn a_malformed_body_is_a_400() {
     })
     .await;
     let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
-    let text = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n";
+    let text = "POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n";
     assert_eq!(Peer::call(address, text).await.status().await, 400);
     holds(&proxy, 0, 0).await;
 }

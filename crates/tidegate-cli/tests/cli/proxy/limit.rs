@@ -97,8 +97,7 @@ async fn a_large_post_to_a_full_gate_can_read_its_rejection() {
     assert!(answer.starts_with("HTTP/1.1 503") && answer.ends_with("}\n"), "{answer}");
     assert!(answer.contains("connection: close"), "{answer}");
 
-    let head =
-        "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 10485760\r\n\r\n";
+    let head = "POST / HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 10485760\r\n\r\n";
     let answer = Peer::call(address, head).await.rest().await;
     assert!(answer.starts_with("HTTP/1.1 503") && !answer.contains("Continue"), "{answer}");
 
@@ -120,7 +119,7 @@ async fn a_rejection_keeps_the_connection_of_a_small_post() {
     let mut caller = Peer::post(address, "/", 5).await;
     assert_eq!(caller.status().await, 503);
     caller.until("}\n").await;
-    caller.write("helloGET /free HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    caller.write("helloGET /free HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
     assert_eq!(caller.status().await, 200);
 }
 
@@ -130,7 +129,8 @@ async fn a_caller_is_told_to_continue_only_once_it_is_admitted() {
     let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
     let _first = Peer::get(address, "/").await;
     let mut server = upstream.called().await;
-    let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
+    let head =
+        "POST / HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
     let mut caller = Peer::call(address, head).await;
     holds(&proxy, 1, 1).await;
     assert!(caller.stream.try_read(&mut [0]).is_err(), "it was answered while it waited");

@@ -46,7 +46,8 @@ impl Peer {
 
     /// Writes the head of a POST with a body of `length`.
     pub async fn post(address: SocketAddr, path: &str, length: usize) -> Self {
-        let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n");
+        let head =
+            format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n");
         Self::call(address, &head).await
     }
 
@@ -183,11 +184,11 @@ impl Http2 {
         path: &str,
         body: Body,
     ) -> impl Future<Output = Response<Incoming>> + use<> {
-        self.send(Request::post(format!("http://a{path}")).body(body).unwrap())
+        self.send(Request::post(format!("http://localhost{path}")).body(body).unwrap())
     }
 
     pub fn get(&mut self, path: &str) -> impl Future<Output = Response<Incoming>> + use<> {
-        self.send(Request::get(format!("http://a{path}")).body(full("")).unwrap())
+        self.send(Request::get(format!("http://localhost{path}")).body(full("")).unwrap())
     }
 }
 

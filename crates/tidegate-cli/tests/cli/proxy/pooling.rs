@@ -43,7 +43,7 @@ async fn a_call_that_may_have_run_is_never_repeated() {
     let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
     for (method, worked) in [("POST", 0), ("DELETE", 0), ("GET", 1100)] {
         let mut server = pooled(&upstream, address).await;
-        let text = format!("{method} / HTTP/1.1\r\nHost: a\r\n\r\n");
+        let text = format!("{method} / HTTP/1.1\r\nHost: localhost\r\n\r\n");
         let mut caller = Peer::call(address, &text).await;
         server.head().await;
         sleep(Duration::from_millis(worked)).await;

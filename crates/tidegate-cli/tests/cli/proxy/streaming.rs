@@ -97,7 +97,8 @@ async fn many_small_answers_reach_a_caller_that_reads_them_late() {
     })
     .await;
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
-    let calls = (0..CALLS).map(|number| format!("GET /?{number} HTTP/1.1\r\nHost: a\r\n\r\n"));
+    let calls =
+        (0..CALLS).map(|number| format!("GET /?{number} HTTP/1.1\r\nHost: localhost\r\n\r\n"));
     let mut caller = Peer::call(address, &calls.collect::<String>()).await;
     let mut served = 0;
     while served == 0 || served != dependency.seen().paths.len() {
@@ -115,7 +116,7 @@ async fn a_connection_serves_on_after_large_uploads() {
     let upstream = Listener::bind().await;
     let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
     let post = format!(
-        "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100001\r\n\r\n{}!",
+        "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100001\r\n\r\n{}!",
         ".".repeat(100_000)
     );
     // Each comes with the start of the next, which must outlive the buffer that it was read into.
@@ -136,7 +137,7 @@ async fn a_conversation_that_its_caller_breaks_off_gives_the_upstream_time_to_st
         let dependency = echo().await;
         let flags = format!("--limit 1 --upstream-http {version}");
         let (proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
-        let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let head = "POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n";
         let mut caller = Peer::call(address, &format!("{head}5\r\nhello\r\n")).await;
         caller.until("hello").await;
         if leaves {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::peer::{Listener, OK, Peer, holds};
 use crate::harness::{Tidegate, get};
 
-const ASK: &str = "GET /ws HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, Upgrade\r\n\
+const ASK: &str = "GET /ws HTTP/1.1\r\nHost: localhost\r\nConnection: keep-alive, Upgrade\r\n\
     Upgrade: WebSocket\r\nSec-WebSocket-Key: a2V5\r\n\r\n";
 const GRANT: &str = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Accept: b2s=\r\n\r\n";
@@ -73,7 +73,7 @@ async fn only_a_101_that_was_asked_for_opens_a_tunnel() {
     let mut server = upstream.called().await;
     server.write(OK).await;
     caller.until("\r\n\r\nok").await;
-    caller.write("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    caller.write("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
     assert!(server.head().await.contains("via: "), "the next call passed unseen");
     server.write(GRANT).await;
     assert_eq!(caller.status().await, 502);

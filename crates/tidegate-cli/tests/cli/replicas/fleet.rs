@@ -26,7 +26,8 @@ impl Replica {
     pub fn backlog(&self, path: &str) -> JoinSet<()> {
         let (address, mut callers) = (self.address, JoinSet::new());
         for _ in 0..8 {
-            let request = format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n");
+            let request =
+                format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
             callers.spawn(async move {
                 loop {
                     let mut response = Vec::new();
