@@ -13,7 +13,6 @@ mod listener;
 mod logs;
 mod mcp;
 mod platform;
-mod proxy;
 mod sidecar;
 mod size;
 mod spelling;

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use anyhow::Context;
+use tidegate_proxy::Proxy;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -12,7 +13,6 @@ use crate::{
     listener,
     logs::{self, announce},
     platform::{self, Signal, Signals},
-    proxy::Proxy,
 };
 
 /// With fewer, connections run out before a gate's default queue is full.

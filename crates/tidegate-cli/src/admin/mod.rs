@@ -10,8 +10,9 @@ use tidegate_lab::{
     pages,
     server::{self, Response, respond, text},
 };
+use tidegate_proxy::ProxyStats;
 
-use crate::{flags, gates::Gates, listener, proxy::ProxyStats};
+use crate::{flags, gates::Gates, listener};
 
 /// Where the admin listener is, if anywhere.
 #[derive(clap::Args, Clone, Debug)]

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, fs::File, io::Read, net::SocketAddr, path::Path};
 
 use anyhow::{Context, ensure};
+use tidegate_proxy::{Matcher, Route, Upstream};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -20,11 +21,7 @@ use super::{
     server::ServerKeys,
     upstream::UpstreamKeys,
 };
-use crate::{
-    gates::Plan,
-    proxy::{Matcher, Route, Upstream},
-    store,
-};
+use crate::{gates::Plan, store};
 
 /// The format that this release reads. A file that states none has this one, for good.
 const VERSION: &str = "1";

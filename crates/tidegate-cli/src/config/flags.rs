@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
+use tidegate_proxy::{Matcher, PathPrefix, Route};
 
 use super::{
     Config, RoutePlan,
@@ -17,7 +18,6 @@ use crate::{
     flags::GateFlags,
     gates::{Defaults, Plan},
     mcp::ToolFlags,
-    proxy::{Matcher, PathPrefix, Route},
 };
 
 const USAGE: &str = "tidegate proxy --upstream <URL> --limit <N> [OPTIONS]

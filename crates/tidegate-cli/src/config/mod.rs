@@ -24,11 +24,11 @@ pub use mistake::Mistake;
 pub use server::Server;
 use tidegate::Gate;
 use tidegate_mcp::McpLayer;
+use tidegate_proxy::{Route, Table};
 
 use crate::{
     gates::{Plan, describe},
     mcp::ToolFlags,
-    proxy::{Route, Table},
     store,
 };
 

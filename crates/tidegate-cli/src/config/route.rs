@@ -4,12 +4,10 @@ use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use http::{HeaderName, HeaderValue, Method};
 use tidegate::{Limit, text};
+use tidegate_proxy::{KeySource, Matcher, PathPrefix, Route};
 
 use super::{mistake::Problem, value};
-use crate::{
-    mcp::ToolFlags,
-    proxy::{KeySource, Matcher, PathPrefix, Route},
-};
+use crate::mcp::ToolFlags;
 
 /// How a route treats its calls.
 #[derive(clap::Args, serde::Deserialize, Clone, Default)]

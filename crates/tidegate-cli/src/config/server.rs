@@ -3,9 +3,10 @@
 use std::{net::SocketAddr, num::NonZeroUsize, ops::RangeInclusive, time::Duration};
 
 use tidegate::{Limit, PolicyKind, Settings, text};
+use tidegate_proxy::ServerOptions;
 
 use super::{mistake::Problem, value};
-use crate::{admin::AdminFlags, flags, gates::Plan, proxy::ServerOptions};
+use crate::{admin::AdminFlags, flags, gates::Plan};
 
 /// The edge cap's name in rejections, `/status` and metrics.
 pub(super) const EDGE: &str = "edge";

@@ -7,9 +7,9 @@ use std::{
 };
 
 use tidegate::text;
+use tidegate_proxy::{HttpVersion, Upstream, UpstreamOptions, UpstreamUrl};
 
 use super::{mistake::Problem, value};
-use crate::proxy::{HttpVersion, Upstream, UpstreamOptions, UpstreamUrl};
 
 /// The keys as they were given.
 #[derive(clap::Args, serde::Deserialize, Clone, Default)]

@@ -1,0 +1,78 @@
+//! Where calls go, and through which gate.
+
+use http::{HeaderMap, HeaderName};
+use tidegate::Gate;
+use tidegate_http::Pauses;
+
+use crate::{Matcher, Upstream};
+
+/// Everything that a reload replaces.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    /// The routes. Their order matters only between those that [`Matcher`] ranks equal.
+    pub routes: Vec<Route>,
+    /// A cap on the callers of all routes that have a gate, waiting or being served. Nobody waits for it.
+    pub edge: Option<Gate>,
+}
+
+/// Which calls go to an upstream, and on what terms.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// The calls that it takes.
+    pub matcher: Matcher,
+    /// Where they go.
+    pub upstream: Upstream,
+    /// The gate that they pass, unless they are exempt. Its `call_timeout` is read when the table
+    /// is installed.
+    pub gate: Option<Gate>,
+    /// Set if the upstream is an MCP server. Then only its tool calls pass the gate.
+    pub mcp: Option<tidegate_mcp::McpLayer>,
+    /// What tells one caller from another.
+    pub key: KeySource,
+    /// The priority of a call that states none.
+    pub priority: i32,
+    /// The header in which a call may state its priority.
+    pub priority_header: Option<HeaderName>,
+    /// The slots that each call takes.
+    pub weight: usize,
+    /// How the upstream's refusals pause the gate.
+    pub pauses: Pauses,
+    /// Whether a WebSocket keeps its permit until it closes.
+    pub hold_upgrades: bool,
+    /// Whether the upstream gets the caller's `Host` instead of its own.
+    pub preserve_host: bool,
+    /// Headers that the upstream gets in place of the caller's.
+    pub set_headers: HeaderMap,
+}
+
+impl Route {
+    /// A route with the default terms.
+    pub fn new(matcher: Matcher, upstream: Upstream, gate: Option<Gate>) -> Self {
+        Self {
+            matcher,
+            upstream,
+            gate,
+            mcp: None,
+            key: KeySource::default(),
+            priority: 0,
+            priority_header: None,
+            weight: 1,
+            pauses: Pauses::new(),
+            hold_upgrades: false,
+            preserve_host: false,
+            set_headers: HeaderMap::new(),
+        }
+    }
+}
+
+/// Where a call's key comes from. Only its hash is kept, and calls that lack one share a key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum KeySource {
+    /// The first of `Authorization`, `X-Api-Key`, `Api-Key` and `X-Goog-Api-Key`.
+    #[default]
+    Credential,
+    /// This header.
+    Header(HeaderName),
+    /// Calls have no key, so a 429 pauses the whole gate.
+    None,
+}

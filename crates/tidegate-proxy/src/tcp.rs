@@ -1,0 +1,213 @@
+//! A TCP stream whose small writes go out together with the rest of its thread's.
+//!
+//! A write is held until the tasks that were ready to run have run, and then all are sent in a row.
+//! Nothing waits for a timer or for more data. On a busy thread this wakes a sleeping peer once
+//! instead of once a call, and joins the frames of an HTTP/2 connection into one packet.
+
+use std::{
+    cell::RefCell,
+    io::{self, ErrorKind::WouldBlock, IoSlice},
+    net::Shutdown,
+    pin::Pin,
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Waker, ready},
+};
+
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
+    net::TcpStream,
+};
+
+use crate::platform;
+
+/// The largest write that is held: an HTTP/2 frame or a TLS record. Copying more would cost more
+/// than the system call that it saves.
+const SMALL: usize = 17 * 1024;
+/// The most that one stream holds.
+const MOST_HELD: usize = 128 * 1024;
+
+thread_local! {
+    /// The streams that hold bytes. While there are any, a task to send them is in the run queue.
+    static BATCH: RefCell<Vec<Tcp>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Clones share the stream. Only a shutdown, or [`Tcp::poll_release`], waits for what is held.
+#[derive(Clone)]
+pub(crate) struct Tcp(Arc<Shared>);
+
+struct Shared {
+    stream: TcpStream,
+    held: Mutex<Held>,
+    /// The socket did not take all that was held. The rest is the writer's to send, when it next
+    /// reads, writes or flushes, and so is any error.
+    is_stuck: AtomicBool,
+}
+
+struct Held {
+    bytes: Vec<u8>,
+    writer: Waker,
+}
+
+fn send_batch() {
+    for tcp in BATCH.take() {
+        let mut held = tcp.held();
+        let _ = tcp.send(&mut held);
+        if !held.bytes.is_empty() {
+            tcp.0.is_stuck.store(true, Relaxed);
+            held.writer.wake_by_ref();
+        }
+    }
+}
+
+impl Tcp {
+    pub fn new(stream: TcpStream) -> Self {
+        // It fails only on a connection that has already gone.
+        let _ = stream.set_nodelay(true);
+        let held = Mutex::new(Held { bytes: Vec::new(), writer: Waker::noop().clone() });
+        Self(Arc::new(Shared { stream, held, is_stuck: AtomicBool::new(false) }))
+    }
+
+    /// Ready at the peer's FIN or reset, even behind bytes that have not been read.
+    pub async fn closed(&self) {
+        platform::closed(&self.0.stream).await;
+    }
+
+    pub fn reset_on_close(&self) {
+        // It fails only on a connection that has already gone.
+        let _ = self.0.stream.set_zero_linger();
+    }
+
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.0.held.lock().expect("nothing panics under this lock")
+    }
+
+    fn send(&self, held: &mut Held) -> io::Result<()> {
+        while !held.bytes.is_empty() {
+            let sent = self.0.stream.try_write(&held.bytes)?;
+            // The buffer is let go with its last byte, so that an idle stream has none.
+            held.bytes = held.bytes[sent..].to_vec();
+        }
+        Ok(())
+    }
+
+    fn poll_writable<T>(
+        &self,
+        cx: &mut Context<'_>,
+        mut write: impl FnMut() -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        loop {
+            ready!(self.0.stream.poll_write_ready(cx))?;
+            match write() {
+                Err(error) if error.kind() == WouldBlock => {}
+                written => return Poll::Ready(written),
+            }
+        }
+    }
+
+    /// Sends all that is held, now.
+    pub fn poll_release(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut held = self.held();
+        if !held.bytes.is_empty() {
+            ready!(self.poll_writable(cx, || self.send(&mut held)))?;
+        }
+        self.0.is_stuck.store(false, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_unstuck(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.0.is_stuck.load(Relaxed) { self.poll_release(cx) } else { Poll::Ready(Ok(())) }
+    }
+
+    /// Returns false if there is no room.
+    fn hold(&self, cx: &Context<'_>, pieces: &[IoSlice<'_>], length: usize) -> bool {
+        let mut held = self.held();
+        if held.bytes.len() + length > MOST_HELD {
+            return false;
+        }
+        if held.bytes.is_empty() {
+            BATCH.with_borrow_mut(|batch| {
+                if batch.is_empty() {
+                    tokio::spawn(async { send_batch() });
+                }
+                batch.push(self.clone());
+            });
+        }
+        held.writer.clone_from(cx.waker());
+        // More frames of a large body are likely to follow, and growing would copy them again.
+        let room = if length > SMALL / 4 { MOST_HELD - held.bytes.len() } else { length };
+        held.bytes.reserve(room);
+        pieces.iter().for_each(|piece| held.bytes.extend_from_slice(piece));
+        true
+    }
+}
+
+impl AsyncRead for Tcp {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // For a writer that has flushed, and now only waits for an answer.
+        let _ = self.poll_unstuck(cx);
+        let stream = &self.0.stream;
+        loop {
+            ready!(stream.poll_read_ready(cx))?;
+            let mut read = 0;
+            let tried = stream.try_io(Interest::READABLE, || {
+                read = stream.try_read_buf(buf)?;
+                // A short read emptied the socket. Telling tokio so spares a system call.
+                let emptied = platform::SHORT_READ_EMPTIES && read > 0 && buf.remaining() > 0;
+                if emptied { Err(WouldBlock.into()) } else { Ok(()) }
+            });
+            match tried {
+                Err(error) if error.kind() != WouldBlock => return Poll::Ready(Err(error)),
+                Err(_) if read == 0 => {}
+                _ => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Tcp {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let length = pieces.iter().map(|piece| piece.len()).sum();
+        ready!(self.poll_unstuck(cx))?;
+        if length > SMALL {
+            ready!(self.poll_release(cx))?;
+            return self.poll_writable(cx, || self.0.stream.try_write_vectored(pieces));
+        }
+        while !self.hold(cx, pieces, length) {
+            ready!(self.poll_release(cx))?;
+        }
+        Poll::Ready(Ok(length))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_unstuck(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_release(cx))?;
+        Poll::Ready(SockRef::from(&self.0.stream).shutdown(Shutdown::Write))
+    }
+}
