@@ -4,11 +4,11 @@ use std::{borrow::Cow, fmt};
 
 use percent_encoding::percent_decode_str;
 use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
-    RedisConnectionInfo, RedisResult, TlsCertificates, io::tcp::TcpSettings,
+    Client, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult,
+    io::tcp::TcpSettings,
 };
 
-use crate::Error;
+use crate::{error::Error, tls::Tls};
 
 const STORE_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
@@ -20,7 +20,7 @@ pub(crate) struct Address {
     pub hosts: Vec<ConnectionAddr>,
     pub login: RedisConnectionInfo,
     pub sentinel: Option<Sentinel>,
-    tls: Option<TlsCertificates>,
+    tls: Option<Tls>,
     /// What stood before the @, if it had no colon.
     lone_word: Option<String>,
 }
@@ -31,12 +31,10 @@ pub(crate) struct Sentinel {
     pub login: RedisConnectionInfo,
 }
 
-fn wrong(problem: impl fmt::Display) -> Error {
-    Error::new(format!("the store's URL {problem}"))
-}
-
 fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
-    percent_decode_str(text).decode_utf8().map_err(|_| wrong("has %-escapes that are not UTF-8"))
+    percent_decode_str(text)
+        .decode_utf8()
+        .map_err(|_| Error::in_url("has %-escapes that are not UTF-8"))
 }
 
 impl Address {
@@ -50,25 +48,25 @@ impl Address {
             "rediss+sentinel" => (true, true),
             "unix" | "redis+unix" => return Self::unix(url.trim()),
             _ => {
-                return Err(wrong(
+                return Err(Error::in_url(
                     "must begin with redis://, rediss://, redis+sentinel://, rediss+sentinel:// or unix://",
                 ));
             }
         };
         if rest.to_ascii_lowercase().contains(",password=") {
-            return Err(wrong(
+            return Err(Error::in_url(
                 "is a connection string: write it as in rediss://:PASSWORD@HOST:PORT",
             ));
         }
         // The last @, so that a password needs no escaping.
         let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if user_info.contains("sentinel_password=") {
-            return Err(wrong("has an @ among its options: write it as %40"));
+            return Err(Error::in_url("has an @ among its options: write it as %40"));
         }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         if hosts.is_empty() && !path.is_empty() {
-            return Err(wrong("has no host: write a socket as in unix:///run/redis.sock"));
+            return Err(Error::in_url("has no host: write a socket as in unix:///run/redis.sock"));
         }
         let mut path = path.split('/').filter(|segment| !segment.is_empty());
 
@@ -80,16 +78,16 @@ impl Address {
             sentinel: None,
             lone_word: (!user_info.is_empty() && !user_info.contains(':'))
                 .then_some(decode(user_info)?.into_owned()),
-            tls: tls.then_some(TlsCertificates { client_tls: None, root_cert: None }),
+            tls: tls.then(Tls::default),
         };
         if sentinel {
             let example = "must name the master, as in redis+sentinel://host:26379/mymaster";
-            let master = decode(path.next().ok_or_else(|| wrong(example))?)?.into_owned();
+            let master = decode(path.next().ok_or_else(|| Error::in_url(example))?)?.into_owned();
             address.sentinel = Some(Sentinel { master, login: login("", "") });
         }
         match (path.next().map_or(Ok(0), str::parse::<u32>), path.next()) {
             (Ok(database), None) => address.login = address.login.set_db(database.into()),
-            _ => return Err(wrong("has a path that is not a database number")),
+            _ => return Err(Error::in_url("has a path that is not a database number")),
         }
         address.read_options(query)?;
         for host in hosts.split(',') {
@@ -97,8 +95,7 @@ impl Address {
             let (host, port) = host_and_port(host.trim(), port)?;
             address.hosts.push(address.node(host, port));
         }
-        let unusable =
-            |error| wrong(format_args!("names certificates that cannot be used: {error}"));
+        let unusable = |error| Error::in_url("asks for TLS that cannot be set up").because(error);
         address.client(address.hosts[0].clone(), &address.login).map_err(unusable)?;
         Ok(address)
     }
@@ -111,8 +108,9 @@ impl Address {
     }
 
     fn unix(url: &str) -> Result<Self, Error> {
-        let info =
-            url.into_connection_info().map_err(|_| wrong("is not like unix:///run/redis.sock"))?;
+        let info = url
+            .into_connection_info()
+            .map_err(|_| Error::in_url("is not like unix:///run/redis.sock"))?;
         let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         Ok(Self {
             hosts: vec![info.addr().clone()],
@@ -134,7 +132,7 @@ impl Address {
                 "sentinel_username" => &mut user,
                 "sentinel_password" => &mut password,
                 _ => {
-                    return Err(wrong(
+                    return Err(Error::in_url(
                         "has an option other than ca, cert, key, sentinel_username and sentinel_password",
                     ));
                 }
@@ -142,23 +140,17 @@ impl Address {
             *slot = Some(decode(value)?);
         }
         if user.is_some() || password.is_some() {
-            let misplaced =
-                || wrong("has a sentinel's login but does not begin with redis+sentinel://");
+            let misplaced = || {
+                Error::in_url("has a sentinel's login but does not begin with redis+sentinel://")
+            };
             self.sentinel.as_mut().ok_or_else(misplaced)?.login =
                 login(&user.unwrap_or_default(), &password.unwrap_or_default());
         }
         if ca.is_some() || cert.is_some() || key.is_some() {
-            let misplaced = || wrong("names certificates but does not begin with rediss://");
+            let misplaced =
+                || Error::in_url("names certificates but does not begin with rediss://");
             let tls = self.tls.as_mut().ok_or_else(misplaced)?;
-            tls.root_cert = ca.map(|path| read_pem("ca", &path)).transpose()?;
-            tls.client_tls = match (cert, key) {
-                (Some(cert), Some(key)) => Some(ClientTlsConfig {
-                    client_cert: read_pem("cert", &cert)?,
-                    client_key: read_pem("key", &key)?,
-                }),
-                (None, None) => None,
-                _ => return Err(wrong("must have both cert and key, or neither")),
-            };
+            *tls = Tls::read(ca.as_deref(), cert.as_deref(), key.as_deref())?;
         }
         Ok(())
     }
@@ -174,14 +166,10 @@ impl Address {
     pub fn client(&self, node: ConnectionAddr, login: &RedisConnectionInfo) -> RedisResult<Client> {
         let info = (node.into_connection_info()?.set_redis_settings(login.clone()))
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let Some(certificates) = &self.tls else { return Client::open(info) };
-        // The client uses the process's provider, and panics if it has a choice and none was made.
-        #[allow(
-            deprecated,
-            reason = "a program that wants post-quantum TLS installs its own first"
-        )]
-        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
-        Client::build_with_tls(info, certificates.clone())
+        match &self.tls {
+            Some(tls) => tls.client(info),
+            None => Client::open(info),
+        }
     }
 }
 
@@ -198,17 +186,12 @@ fn login(user: &str, password: &str) -> RedisConnectionInfo {
 fn host_and_port(text: &str, default_port: u16) -> Result<(String, u16), Error> {
     // A host is logged, and one with an = is some option, perhaps a secret one.
     let url = redis::parse_redis_url(&format!("redis://{text}")).filter(|_| !text.contains('='));
-    let url = url.ok_or_else(|| wrong("has a host or port that is not valid"))?;
-    let host =
-        url.host_str().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
+    let url = url.ok_or_else(|| Error::in_url("has a host or port that is not valid"))?;
+    let host = url
+        .host_str()
+        .filter(|host| !host.is_empty())
+        .ok_or_else(|| Error::in_url("has no host"))?;
     Ok((host.trim_matches(['[', ']']).to_owned(), url.port().unwrap_or(default_port)))
-}
-
-fn read_pem(option: &str, path: &str) -> Result<Vec<u8>, Error> {
-    let unusable =
-        |why: &dyn fmt::Display| wrong(format_args!("names the {option} file {path:?}: {why}"));
-    let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
-    if text.contains("-----BEGIN") { Ok(text.into()) } else { Err(unusable(&"it is not PEM")) }
 }
 
 impl fmt::Display for Address {

@@ -1,8 +1,13 @@
 //! The loop that keeps one gate supplied: look at it, report to the store, grant what is allowed.
 
-use std::{future::poll_fn, io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
-use redis::RedisResult;
 use tidegate::{
     Key,
     store::{Demand, Grant, Outlook, Supplier},
@@ -10,17 +15,18 @@ use tidegate::{
 use tokio::{
     select,
     sync::mpsc::UnboundedReceiver,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
-    OnLoss, Store,
+    connection::{CONNECT_TIMEOUT, Channel, Connections, Failure},
     lease::Lease,
-    link::{CONNECT_TIMEOUT, Finder, Link},
+    options::{OnLoss, Options},
     outage::{Group, Outage},
-    protocol::{Pause, Report, Slots, from_ms, to_ms},
-    rates::{self, Ask, Drawer},
-    status::Herald,
+    protocol::{Keys, Pause, Report, Slots, from_ms, to_ms},
+    rates::{self, PlannedDraw, RateBudget},
+    replica::GiveBack,
+    status::StatusReporter,
 };
 
 /// Keeps one script call short, whatever the number of keys that are paused at once.
@@ -33,19 +39,20 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// A busy machine alone can delay a reply by less than this.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Asks the driver to give idle slots back. It is dropped once that is done, or has failed.
-pub(crate) type GiveBack = Box<dyn Send>;
-
 pub(crate) struct Driver {
-    store: Store,
+    options: Options,
     id: Arc<str>,
     supplier: Supplier,
-    herald: Herald,
+    reporter: StatusReporter,
     requests: UnboundedReceiver<GiveBack>,
     giving_back: Vec<GiveBack>,
     lease: Lease,
-    drawer: Drawer,
+    rates: RateBudget,
+    /// The numbers of the last report, and of the last one that was answered.
     seq: u64,
+    answered: u64,
+    /// The commands that the store at the other end of this connection forbids in scripts.
+    forbidden: BTreeMap<String, bool>,
     group: Group,
     outage: Option<Outage>,
     /// Pauses made here that the store has not confirmed, with their ends.
@@ -57,14 +64,14 @@ pub(crate) struct Driver {
 struct Plan {
     demand: Demand,
     slots: Slots,
-    ask: Option<Ask>,
+    ask: Option<PlannedDraw>,
 }
 
 impl Driver {
     pub fn new(
-        store: Store,
+        options: Options,
         supplier: Supplier,
-        herald: Herald,
+        reporter: StatusReporter,
         requests: UnboundedReceiver<GiveBack>,
     ) -> Self {
         let now = Instant::now();
@@ -73,64 +80,77 @@ impl Driver {
         Self {
             id: format!("{id:016x}").into(),
             supplier,
-            herald,
+            reporter,
             requests,
             giving_back: Vec::new(),
-            lease: Lease::new(store.lease, now),
-            drawer: Drawer::new(now),
+            lease: Lease::new(options.lease, now),
+            rates: RateBudget::new(now),
             seq: 0,
+            answered: 0,
+            forbidden: BTreeMap::new(),
             group: Group::default(),
             outage: Some(Outage::new(now, CONNECT_TIMEOUT)),
             pauses: Vec::new(),
             pauses_seen: 0,
-            store,
+            options,
         }
     }
 
     /// Runs until the gate is closed and its last call has ended.
-    pub async fn run(mut self) {
-        let (address, lease) = (self.store.address.clone(), self.store.lease);
-        let mut finder = Finder::new(address, &self.herald.gate, self.id.clone(), lease);
+    pub async fn run(mut self: Box<Self>, connections: Arc<Connections>) {
+        let (keys, id) = (Arc::new(Keys::of(&self.reporter.gate)), self.id.clone());
         let mut delay = Duration::ZERO;
         loop {
             let pause = sleep(delay);
             let mut connecting = pin!(async {
                 pause.await;
-                finder.connect().await
+                connections.channel(keys.clone(), id.clone()).await
             });
-            let link = loop {
+            let channel = loop {
                 select! {
-                    link = &mut connecting => break link,
-                    () = sleep(RETRY) => if self.endure() { return },
+                    channel = &mut connecting => break channel,
+                    () = sleep(self.review_outage_in()) => if self.review_outage() { return },
                 }
             };
-            let outcome = match link {
-                Ok(link) => self.serve(link).await,
-                Err(error) => Err(error),
+            let failure = match channel {
+                Ok(channel) => match self.serve(&channel).await {
+                    Ok(()) => {
+                        drop(self);
+                        return channel.close().await;
+                    }
+                    Err(failure) => failure,
+                },
+                Err(failure) => failure,
             };
-            let Err(error) = outcome else { return };
             let patience = self.reply_timeout();
             let outage = self.outage.get_or_insert_with(|| Outage::new(Instant::now(), patience));
             // The first retry is at once: most often only the connection has gone.
-            let backoff = (RETRY * outage.failed(&error)).min(lease / 10).min(LONGEST_RETRY);
-            delay = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-            if self.endure() {
+            let backoff = (RETRY * outage.failed(failure)).min(self.options.lease / 10);
+            delay = backoff.min(LONGEST_RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
+            if self.review_outage() {
                 return;
             }
         }
     }
 
+    /// A gate with no slots and no share to work out has nothing that is due at a precise time.
+    fn review_outage_in(&self) -> Duration {
+        let is_idle = self.lease.valid_slots(Instant::now()) == 0;
+        if is_idle && self.options.on_loss == OnLoss::Refuse { 5 * RETRY } else { RETRY }
+    }
+
     /// Short enough for a second try before admissions stop.
     fn reply_timeout(&self) -> Duration {
-        (self.store.lease / 4).clamp(SHORTEST_TIMEOUT, CONNECT_TIMEOUT)
+        (self.options.lease / 4).clamp(SHORTEST_TIMEOUT, CONNECT_TIMEOUT)
     }
 
     /// Reports as needed until the link fails, or the replica has left.
-    async fn serve(&mut self, mut link: Link) -> RedisResult<()> {
+    async fn serve(&mut self, channel: &Channel) -> Result<(), Failure> {
+        self.forbidden.clear();
         let (mut notified, mut rest) = (true, false);
-        while !link.is_broken() {
+        while !channel.is_broken() {
             let (plan, now) = (self.look(), Instant::now());
-            let draw_at = plan.ask.as_ref().map(|_| self.drawer.draw_at());
+            let draw_at = plan.ask.as_ref().map(|_| self.rates.draw_at());
             let leave = plan.demand.closed && plan.slots.running == 0;
             if notified
                 || leave
@@ -139,7 +159,7 @@ impl Driver {
                 || !self.pauses.is_empty()
                 || !self.giving_back.is_empty()
             {
-                self.report(&mut link, plan, leave).await?;
+                self.report(channel, plan, leave).await?;
                 if leave {
                     return Ok(());
                 }
@@ -156,13 +176,13 @@ impl Driver {
                 poll_fn(|cx| self.supplier.poll_news(cx)).await;
             };
             select! {
-                () = link.notified() => notified = true,
+                () = channel.notified() => notified = true,
                 () = news => rest = true,
                 () = sleep_until(draw_at.map_or(look_at, |at| at.min(look_at))) => {}
                 Some(request) = self.requests.recv() => self.giving_back.push(request),
             }
         }
-        Err(io::Error::other("the connection closed or the master changed").into())
+        Err(Failure::closed())
     }
 
     /// Looks at the gate, and takes from it the slots that are to go back.
@@ -175,28 +195,35 @@ impl Driver {
 
         let pauses = self.supplier.take_pauses(PAUSES_PER_REPORT - self.pauses.len());
         self.pauses.extend(pauses.into_iter().map(|(key, left)| (key, now + from_ms(to_ms(left)))));
-        Plan { ask: self.drawer.plan(&demand, now), demand, slots }
+        Plan { ask: self.rates.plan(&demand, now), demand, slots }
     }
 
-    async fn report(&mut self, link: &mut Link, plan: Plan, leave: bool) -> RedisResult<()> {
+    async fn report(&mut self, channel: &Channel, plan: Plan, leave: bool) -> Result<(), Failure> {
         let sent = Instant::now();
         self.seq += 1;
         let report = Report {
             id: &self.id,
             seq: self.seq,
-            lease: to_ms(self.store.lease),
-            longest_lease: to_ms(self.store.lease.max(self.group.longest_lease)),
+            answered: self.answered,
+            // A report that leaves may be sent again after it has removed the record.
+            leased: self.lease.is_running(sent) && !leave,
+            reconnected: self.answered > 0 && self.outage.is_some(),
+            holders: self.lease.is_recovering().then_some(&self.group.holders),
+            forbidden: &self.forbidden,
+            unix_ms: to_ms(UNIX_EPOCH.elapsed().unwrap_or_default()),
+            lease: to_ms(self.options.lease),
+            longest_lease: to_ms(self.options.lease.max(self.group.longest_lease)),
             slots: plan.slots,
             leave,
             draw: plan.ask.as_ref().map(|ask| ask.draw),
-            settled_ms: self.drawer.take_settled(),
+            settled_ms: self.rates.take_settled(),
             pauses: self.pauses.iter().map(|(key, ends)| Pause::new(*key, *ends - sent)).collect(),
             pauses_seen: self.pauses_seen,
         };
-        let reply = timeout(self.reply_timeout(), link.exchange(&report)).await;
-        let reply = (reply
-            .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())))
-        .inspect_err(|_| self.drawer.unanswered(report.settled_ms))?;
+        let reply = channel.exchange(&report, self.reply_timeout()).await;
+        let settled_ms = report.settled_ms;
+        let mut reply = reply.inspect_err(|_| self.rates.unanswered(settled_ms))?;
+        (self.answered, self.forbidden) = (self.seq, std::mem::take(&mut reply.forbidden));
         if leave {
             return Ok(());
         }
@@ -210,23 +237,23 @@ impl Driver {
 
         let now = Instant::now();
         let mut rates = (plan.ask.as_ref().zip(reply.drawn.as_ref()))
-            .map(|(ask, drawn)| self.drawer.drawn(ask, drawn, now));
+            .map(|(ask, drawn)| self.rates.drawn(ask, drawn, now));
         if self.outage.take().is_some_and(|outage| outage.sharing) {
             rates = Some(rates::nothing());
         }
         if self.lease.has_lapsed(now) {
-            self.herald.lapsed();
+            self.reporter.lapsed();
         }
         let (slots, term, outlook) = self.lease.renew(plan.slots, &reply, sent, now);
-        self.herald.leased(reply.held);
+        self.reporter.leased(reply.held);
         self.supplier.grant(Grant { slots, limit: reply.limit, term: Some(term), outlook, rates });
-        self.group = Group::of(&reply);
-        self.herald.answered(&reply);
+        self.reporter.answered(&reply);
+        self.group.update(reply);
         Ok(())
     }
 
     /// Sees to the gate while there is no link. Returns whether there is nothing left to do.
-    fn endure(&mut self) -> bool {
+    fn review_outage(&mut self) -> bool {
         let now = Instant::now();
         let Some(outage) = self.outage.as_mut().filter(|outage| outage.is_confirmed(now)) else {
             return false;
@@ -234,28 +261,28 @@ impl Driver {
         self.giving_back.clear();
         while self.requests.try_recv().is_ok() {}
         let demand = self.supplier.demand();
-        self.drawer.plan(&demand, now);
+        self.rates.plan(&demand, now);
 
-        let replicas = self.group.replicas.max(self.store.replicas);
-        if self.store.on_loss == OnLoss::Share && replicas > 0 {
+        let replicas = self.group.replicas.max(self.options.replicas);
+        if self.options.on_loss == OnLoss::Share && replicas > 0 {
             let limit = demand.limit.min(self.group.limit.unwrap_or(usize::MAX));
             let share = self.group.share(limit, replicas);
             // Until then, a replica that has not noticed may be admitting on its last grant.
             let others_know =
-                now >= outage.since + self.group.longest_lease.max(self.store.lease) / 2;
+                now >= outage.since + self.group.longest_lease.max(self.options.lease) / 2;
             let slots = if others_know { share } else { share.min(self.lease.valid_slots(now)) };
             let rates = (!outage.sharing).then(|| rates::equal_part(&demand, replicas));
             outage.sharing = true;
             self.lease.assume(slots);
             let outlook = Outlook { exhausted: true, ..Outlook::default() };
             self.supplier.grant(Grant { slots, limit, term: None, outlook, rates });
-            self.herald.unreachable(
+            self.reporter.unreachable(
                 &outage.error,
                 format_args!("going on with {share} of the {limit} slots"),
             );
         } else {
             self.supplier.cut_off();
-            self.herald.unreachable(&outage.error, "calls without a leased slot are refused");
+            self.reporter.unreachable(&outage.error, "calls without a leased slot are refused");
         }
         demand.closed && demand.in_flight == 0
     }

@@ -46,6 +46,15 @@ impl Lease {
         if self.term.is_none_or(|term| now < term.valid_until) { self.slots } else { 0 }
     }
 
+    /// Whether the store must still have this replica's record.
+    pub fn is_running(&self, now: Instant) -> bool {
+        self.term.is_some_and(|term| now < term.valid_until)
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.outlook.recovering
+    }
+
     /// Whether the store may have given away slots that it last counted as this replica's.
     pub fn has_lapsed(&self, now: Instant) -> bool {
         self.told.held > 0 && self.term.is_some_and(|term| now >= term.valid_until)
@@ -82,12 +91,12 @@ impl Lease {
         }
         // `try_acquire` cannot wait for a slot to be fetched, so one is kept ready for it.
         let ready = if demand.tried { demand.weight } else { 0 };
-        let frugal = self.outlook.contended || demand.closed || give_back;
-        let spare = if frugal { want } else { self.recent_peak.0.max(ready).min(most) };
+        let keeps_no_spares = self.outlook.contended || demand.closed || give_back;
+        let spare = if keeps_no_spares { want } else { self.recent_peak.0.max(ready).min(most) };
 
         // What is given back during a recovery cannot be had again until it is over.
-        let cling = self.outlook.recovering && !demand.closed && !give_back;
-        let held = self.valid_slots(now).min(if cling { usize::MAX } else { spare });
+        let keeps_all = self.outlook.recovering && !demand.closed && !give_back;
+        let held = self.valid_slots(now).min(if keeps_all { usize::MAX } else { spare });
         let (limit, running, need) = (demand.limit, demand.in_flight, demand.weight);
         Slots { limit, held, running, want, spare, need }
     }
@@ -96,11 +105,11 @@ impl Lease {
     pub fn is_worth_reporting(&self, plan: &Slots, now: Instant) -> bool {
         let wants_more = plan.want > self.told.want.max(self.slots) && !self.outlook.exhausted;
         // The store's "no more" was said of a demand that has since gone.
-        let sated = self.outlook.exhausted && plan.want <= self.slots;
+        let is_satisfied = self.outlook.exhausted && plan.want <= self.slots;
         let never_fits = plan.need > self.told.need.max(self.slots) && plan.want > self.slots;
         let frees_slots = plan.held < self.told.held;
         let changed = plan.limit != self.told.limit;
-        now >= self.report_at || wants_more || sated || never_fits || frees_slots || changed
+        now >= self.report_at || wants_more || is_satisfied || never_fits || frees_slots || changed
     }
 
     /// The gate's grant has been lowered to `slots`.
@@ -129,9 +138,12 @@ impl Lease {
         let exhausted = reply.exhausted || (recovering && told.want > self.slots);
         self.outlook = Outlook { exhausted, contended: reply.contended, recovering };
 
-        // A dead replica's slots return a lease after its last renewal, so frequent renewals give
-        // its last calls most of a lease to end in. The script counts on one in every half lease.
-        let renewal = sent + self.length / if reply.held > 0 { 10 } else { 5 };
+        // A holder renews often, so that a few lost renewals stop no admissions. An idle replica
+        // needs only the one in every half lease that the script counts on, and picks its time at
+        // random so that thousands of gates do not report together.
+        let is_idle = reply.held == 0 && told.want == 0 && !recovering;
+        let renewal =
+            sent + self.length.mul_f64(if is_idle { 0.3 + fastrand::f64() / 10.0 } else { 0.1 });
         self.report_at = reply.again_ms.map_or(renewal, |ms| renewal.min(now + from_ms(ms)));
 
         // The store's lease began after `sent`. Admissions stop halfway, which leaves a cut-off

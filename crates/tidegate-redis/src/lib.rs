@@ -19,22 +19,37 @@
 //! replica.leave().await;
 //! # Ok(()) }
 //! ```
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | what it adds |
+//! |---|---|
+//! | `tls` | `rediss://` URLs, through rustls and the provider that the program has installed |
+//! | `tls-ring` | the same, and *ring* is installed as the provider if there is none by then |
 #![forbid(unsafe_code)]
 
 mod address;
+mod connection;
 mod driver;
+mod error;
 mod lease;
-mod link;
+mod options;
 mod outage;
 mod protocol;
 mod rates;
 mod replica;
 mod status;
 mod store;
+mod tls;
+mod worker;
 
+pub use error::Error;
+pub use options::OnLoss;
 pub use replica::Replica;
 pub use status::{State, Status};
-pub use store::{Error, OnLoss, Store};
+pub use store::Store;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/replicas.md")]

@@ -1,11 +1,13 @@
 //! What a replica goes by while the store does not answer.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use redis::RedisError;
 use tokio::time::Instant;
 
-use crate::protocol::{Reply, from_ms};
+use crate::{
+    connection::Failure,
+    protocol::{Reply, from_ms},
+};
 
 /// The time from a failure, or from the start, until the next reply.
 pub(crate) struct Outage {
@@ -13,21 +15,19 @@ pub(crate) struct Outage {
     /// How long a second try may take before the store counts as unreachable.
     patience: Duration,
     failures: u32,
-    pub error: String,
+    pub error: Failure,
     /// Whether the gate has been given an equal share to go on with.
     pub sharing: bool,
 }
 
 impl Outage {
     pub fn new(since: Instant, patience: Duration) -> Self {
-        Self { since, patience, failures: 0, error: "no answer".into(), sharing: false }
+        Self { since, patience, failures: 0, error: Failure::new("no answer"), sharing: false }
     }
 
     /// Returns the number of failures before this one.
-    pub fn failed(&mut self, error: &RedisError) -> u32 {
-        self.error = error.to_string();
-        // A server that does not know a command quotes its arguments, the password among them.
-        self.error.truncate(self.error.find(", with args").unwrap_or(self.error.len()));
+    pub fn failed(&mut self, error: Failure) -> u32 {
+        self.error = error;
         self.failures = self.failures.saturating_add(1);
         self.failures - 1
     }
@@ -45,12 +45,17 @@ pub(crate) struct Group {
     pub limit: Option<usize>,
     pub longest_lease: Duration,
     rank: usize,
+    /// The replicas whose calls could outlast a lease, as of the last reply before any recovery.
+    pub holders: BTreeMap<String, f64>,
 }
 
 impl Group {
-    pub fn of(reply: &Reply) -> Self {
-        let Reply { replicas, limit, rank, longest_lease, .. } = *reply;
-        Self { replicas, limit: Some(limit), longest_lease: from_ms(longest_lease), rank }
+    pub fn update(&mut self, reply: Reply) {
+        (self.replicas, self.limit, self.rank) = (reply.replicas, Some(reply.limit), reply.rank);
+        self.longest_lease = from_ms(reply.longest_lease);
+        if reply.recovering.is_none() {
+            self.holders = reply.holders;
+        }
     }
 
     /// This replica's part of `limit` among `replicas`. With too few slots to go round, the first

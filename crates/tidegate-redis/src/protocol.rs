@@ -4,7 +4,7 @@
 //! A report states absolute amounts and is numbered, so a lost reply or a repeated report does no
 //! harm. A replica has one report outstanding at a time, and acts only on the reply to that one.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,8 @@ use tidegate::Key;
 
 pub(crate) const SCRIPT: &str = concat!(
     include_str!("script/state.lua"),
+    include_str!("script/recovery.lua"),
+    include_str!("script/roll_call.lua"),
     include_str!("script/shares.lua"),
     include_str!("script/rates.lua"),
     include_str!("script/pauses.lua"),
@@ -25,7 +27,7 @@ pub(crate) static SCRIPT_HASH: LazyLock<String> =
 pub(crate) struct Keys {
     /// Also the name of the channel on which replicas are told to report.
     pub state: String,
-    pub pauses: String,
+    pauses: String,
 }
 
 impl Keys {
@@ -33,6 +35,11 @@ impl Keys {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%').add(b' ');
         let state = format!("tidegate:v1:{{{}}}", utf8_percent_encode(gate, ESCAPED));
         Self { pauses: format!("{state}:pauses"), state }
+    }
+
+    /// In the order of the script's `KEYS`.
+    pub fn all(&self) -> [&str; 2] {
+        [&self.state, &self.pauses]
     }
 }
 
@@ -51,9 +58,22 @@ pub(crate) fn from_ms(ms: f64) -> Duration {
 pub(crate) struct Report<'a> {
     pub id: &'a str,
     pub seq: u64,
+    /// The number of its last report that was answered.
+    pub answered: u64,
+    /// Whether the lease from that answer is still running, so that the store must know of it.
+    pub leased: bool,
+    /// Whether its last answer came on another connection, and so perhaps from another server.
+    pub reconnected: bool,
     pub lease: f64,
     /// The longest lease that any replica was last known to have: how long a recovery must last.
     pub longest_lease: f64,
+    /// During a recovery, the `holders` of the last reply before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holders: Option<&'a BTreeMap<String, f64>>,
+    /// The `forbidden` of the last reply on this connection.
+    pub forbidden: &'a BTreeMap<String, bool>,
+    /// Its wall clock. A store that forbids `TIME` begins a new state's clock from this.
+    pub unix_ms: f64,
     #[serde(flatten)]
     pub slots: Slots,
     /// It runs nothing, and never will again.
@@ -154,6 +174,10 @@ pub(crate) struct Reply {
     /// Its place among the replicas, by id.
     pub rank: usize,
     pub longest_lease: f64,
+    /// The replicas whose calls could outlast a lease, each with how long those could run.
+    pub holders: BTreeMap<String, f64>,
+    /// The commands that the store does not allow in a script.
+    pub forbidden: BTreeMap<String, bool>,
     pub drawn: Option<Drawn>,
     pub pauses: Vec<Pause>,
     pub pauses_seen: u64,
@@ -165,7 +189,9 @@ pub(crate) struct Reply {
 pub(crate) enum Loss {
     /// There was none.
     Missing,
-    /// The replication id has changed, so writes may have been lost.
+    /// A replica has reconnected to a store that will not say whether it is the same server.
+    Unconfirmed,
+    /// The server has changed or has forgotten a report, so writes may have been lost.
     #[serde(other)]
     History,
 }

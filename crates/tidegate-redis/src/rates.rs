@@ -13,7 +13,7 @@ use crate::protocol::{Draw, Drawn, Meter, Meters, from_ms};
 /// The longest that a start may be used after its time. Replicas' starts can bunch by this much.
 const LATEST: f64 = 0.25;
 /// How long the store's "not yet" is believed. A refund or a new rate can overturn it.
-const LONGEST_NO: Duration = Duration::from_millis(250);
+const REFUSAL_STANDS: Duration = Duration::from_millis(250);
 
 /// A rate as the replicas keep it, in seconds.
 #[derive(Clone, Copy)]
@@ -50,14 +50,15 @@ impl Paces {
 }
 
 /// A draw, and what is needed to read its answer.
-pub(crate) struct Ask {
+pub(crate) struct PlannedDraw {
     pub draw: Draw,
     paces: Paces,
     first_cost: f64,
     each_cost: f64,
 }
 
-pub(crate) struct Drawer {
+/// Decides what to draw from the shared rates, and keeps what the store has yet to be told of them.
+pub(crate) struct RateBudget {
     /// The calls started since the last draw, and its time.
     started: (u64, Instant),
     /// Corrections of cost that the store has yet to hear of.
@@ -66,13 +67,13 @@ pub(crate) struct Drawer {
     draw_at: Instant,
 }
 
-impl Drawer {
+impl RateBudget {
     pub fn new(now: Instant) -> Self {
         Self { started: (0, now), settled_ms: 0.0, draw_at: now }
     }
 
     /// Takes in a look at the gate, and returns what its next call has to draw.
-    pub fn plan(&mut self, demand: &Demand, now: Instant) -> Option<Ask> {
+    pub fn plan(&mut self, demand: &Demand, now: Instant) -> Option<PlannedDraw> {
         let paces = Paces::of(demand);
         self.started.0 += demand.started;
         self.settled_ms +=
@@ -100,7 +101,7 @@ impl Drawer {
                 .map(|pace| meter(pace, first_cost, each_cost)),
         };
         let draw = Draw { calls, waits: demand.waits, late_ms: paces.late * 1e3, meters };
-        Some(Ask { draw, paces, first_cost, each_cost })
+        Some(PlannedDraw { draw, paces, first_cost, each_cost })
     }
 
     /// When a draw is next worth a report of its own.
@@ -119,8 +120,8 @@ impl Drawer {
         self.settled_ms += settled_ms.max(0.0);
     }
 
-    pub fn drawn(&mut self, ask: &Ask, drawn: &Drawn, now: Instant) -> Rates {
-        self.draw_at = now + from_ms(drawn.again_ms).min(LONGEST_NO);
+    pub fn drawn(&mut self, ask: &PlannedDraw, drawn: &Drawn, now: Instant) -> Rates {
+        self.draw_at = now + from_ms(drawn.again_ms).min(REFUSAL_STANDS);
         if drawn.calls > 0 {
             self.started = (0, now);
         }
@@ -134,7 +135,7 @@ impl Drawer {
             starts: stretch(ask.paces.starts, drawn.starts_ms, calls),
             cost: stretch(ask.paces.cost, drawn.cost_ms, cost),
             none_for: from_ms(drawn.ready_ms),
-            ask_in: from_ms(drawn.ready_ms).min(LONGEST_NO),
+            ask_in: from_ms(drawn.ready_ms).min(REFUSAL_STANDS),
         }
     }
 }

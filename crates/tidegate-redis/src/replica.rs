@@ -1,23 +1,18 @@
 //! A process's part in one shared gate.
 
-use std::{fmt, sync::mpsc::sync_channel, thread, time::Duration};
+use std::{fmt, sync::mpsc::sync_channel, time::Duration};
 
-use tidegate::{Gate, store::Supplier};
-use tokio::{
-    runtime::Builder,
-    sync::{mpsc, oneshot, watch},
-};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{
-    Error, State, Status, Store,
-    driver::{Driver, GiveBack},
-    status::Herald,
-};
+use crate::status::{State, Status};
 
-/// The longest that leaving holds a program up. What it could not give back returns in a lease.
+/// Asks a replica's driver to give idle slots back. It is dropped once that is done, or has failed.
+pub(crate) type GiveBack = Box<dyn Send>;
+
+/// The longest that leaving holds a program up. What it could not give back lapses later.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(1);
 
-/// This process's part in a shared gate, from [`Store::share`].
+/// This process's part in a shared gate, from [`Store::share`](crate::Store::share).
 ///
 /// The gate stays shared until it is closed or dropped and its last call has ended, whatever
 /// becomes of this handle. Keep the handle until the program ends all the same: dropping it gives
@@ -30,24 +25,12 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// The driver has a thread of its own, so that a stalled runtime loses no lease.
-    pub(crate) fn start(store: &Store, gate: &Gate) -> Result<Self, Error> {
-        let name = gate.name();
-        let failed = |error| Error::new(format!("cannot start sharing gate {name:?}: {error}"));
-        let supplier = Supplier::attach(gate)
-            .ok_or_else(|| Error::new(format!("gate {name:?} is already shared")))?;
-        let (status_out, status) = watch::channel(Status::default());
-        let (requests, requests_in) = mpsc::unbounded_channel();
-        let herald =
-            Herald { gate: name.into(), store: store.address.to_string(), status: status_out };
-        let driver = Driver::new(store.clone(), supplier, herald, requests_in);
-
-        let drive = move || match Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime.block_on(driver.run()),
-            Err(error) => tracing::error!(%error, "cannot reach the store: every call is refused"),
-        };
-        thread::Builder::new().name("tidegate-redis".into()).spawn(drive).map_err(failed)?;
-        Ok(Self { status, requests })
+    /// Returns the handle, and the requests that will be made through it.
+    pub(crate) fn new(
+        status: watch::Receiver<Status>,
+    ) -> (Self, mpsc::UnboundedReceiver<GiveBack>) {
+        let (requests, received) = mpsc::unbounded_channel();
+        (Self { status, requests }, received)
     }
 
     /// What the replica last heard from the store.

@@ -18,7 +18,7 @@ pub enum State {
     Connecting,
     /// It is granted slots as it asks for them.
     Connected,
-    /// The store has no state for the gate that it can trust, and grants nothing new for a lease.
+    /// The store has no state for the gate that it can trust, and grants nothing new for now.
     Recovering,
     /// The store does not answer, or answers with errors.
     Unreachable,
@@ -46,13 +46,21 @@ pub struct Status {
 }
 
 /// Keeps a replica's [`Status`], and logs each change that an operator should know of.
-pub(crate) struct Herald {
+pub(crate) struct StatusReporter {
     pub gate: String,
-    pub store: String,
-    pub status: watch::Sender<Status>,
+    store: String,
+    status: watch::Sender<Status>,
 }
 
-impl Herald {
+impl StatusReporter {
+    pub fn new(gate: &str, store: String) -> Self {
+        Self { gate: gate.into(), store, status: watch::Sender::default() }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Status> {
+        self.status.subscribe()
+    }
+
     /// Comes before the grant: a handle that is dropped after one call must know to give slots back.
     pub fn leased(&self, slots: usize) {
         self.status.send_modify(|status| status.leased = slots);
@@ -86,11 +94,18 @@ impl Herald {
                 "the store has lost its record of this gate (restart, flush or eviction). Replicas \
                  keep the slots that they hold, and no others are granted for {wait:?}"
             ),
+            Some(Loss::Unconfirmed) => info!(
+                gate,
+                store,
+                "a replica has reconnected, and this store does not say whether it has failed \
+                 over. No new slots are granted until every replica has said what it holds"
+            ),
             Some(Loss::History) => warn!(
                 gate,
                 store,
-                "the store's replication id has changed (restart or failover). Replicas keep the \
-                 slots that they hold, and no others are granted for {wait:?}"
+                "the store may have lost writes: its replication id has changed (restart or \
+                 failover), or it has forgotten a report. Replicas keep the slots that they hold, \
+                 and no others are granted for {wait:?}"
             ),
         }
 
@@ -108,24 +123,24 @@ impl Herald {
     pub fn lapsed(&self) {
         warn!(
             gate = self.gate,
-            "the lease ran out before it could be renewed: calls that were running then may have \
-             shared their slots with another replica's"
+            "the lease ran out before it could be renewed: if calls ran on for longer than \
+             they usually do, they may have shared their slots with another replica's"
         );
     }
 
     /// `consequence` says what happens to calls meanwhile.
-    pub fn unreachable(&self, error: &str, consequence: impl fmt::Display) {
-        let Self { gate, store, .. } = self;
+    pub fn unreachable(&self, error: impl fmt::Display, consequence: impl fmt::Display) {
+        let (Self { gate, store, .. }, error) = (self, error.to_string());
         self.status.send_modify(|status| {
             if status.state != State::Unreachable {
                 warn!(gate, store, error, "the store is unreachable: {consequence}");
             }
-            (status.state, status.error) = (State::Unreachable, Some(error.to_owned()));
+            (status.state, status.error) = (State::Unreachable, Some(error));
         });
     }
 }
 
-impl Drop for Herald {
+impl Drop for StatusReporter {
     fn drop(&mut self) {
         self.status.send_modify(|status| (status.state, status.leased) = (State::Left, 0));
     }

@@ -1,39 +1,38 @@
-//! A store, and the terms on which gates are shared through it.
+//! A store through which gates are shared.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
-use tidegate::Gate;
+use tidegate::{Gate, store::Supplier};
 
-use crate::{Replica, address::Address};
+use crate::{
+    address::Address,
+    connection::Connections,
+    driver::Driver,
+    error::Error,
+    options::{OnLoss, Options},
+    replica::Replica,
+    status::StatusReporter,
+    worker::Worker,
+};
 
-/// Outlasts a pause for garbage collection or a retransmission, and is short next to the time that
-/// an orchestrator takes to replace a dead replica.
-const DEFAULT_LEASE: Duration = Duration::from_secs(5);
 /// Below this, a busy machine's scheduling alone loses leases. Above it, a crash is an outage.
 const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
-/// What a replica does while the store is unreachable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnLoss {
-    /// It refuses the calls that its lease does not cover, with
-    /// [`StoreUnavailable`](tidegate::Reason::StoreUnavailable). The limit holds.
-    #[default]
-    Refuse,
-    /// It goes on with an equal share of the limit and the rates, by the last known number of
-    /// replicas. The limit can be passed if other replicas still reach the store.
-    Share,
-}
-
-/// A Redis or Valkey store through which gates are shared. It only describes one: each shared gate
-/// makes its own connection.
+/// A Redis or Valkey store through which gates are shared.
+///
+/// All the gates that are shared through a `Store` and its clones use one thread and one
+/// connection, or in a cluster one for each node. The first [`share`](Self::share) starts them.
 #[derive(Clone)]
 #[must_use]
 pub struct Store {
-    pub(crate) address: Arc<Address>,
-    pub(crate) lease: Duration,
-    pub(crate) on_loss: OnLoss,
-    pub(crate) replicas: usize,
+    address: Arc<Address>,
+    options: Options,
+    worker: Arc<Mutex<Option<Worker>>>,
 }
 
 impl Store {
@@ -45,7 +44,8 @@ impl Store {
     /// | Cluster | the same, with one node or several: `redis://a:7000,b:7000` |
     /// | Sentinel | `redis+sentinel://[[user]:password@]a[:26379],b/master[/db]` |
     ///
-    /// `rediss` in place of `redis` means TLS. The options are `ca`, `cert` and `key`, which name
+    /// `rediss` in place of `redis` means TLS, which needs the feature `tls-ring` or `tls`.
+    /// The options are `ca`, `cert` and `key`, which name
     /// PEM files, and `sentinel_username` and `sentinel_password`.
     ///
     /// # Errors
@@ -53,16 +53,17 @@ impl Store {
     /// Says what is wrong with the URL or a file that it names, without repeating the URL.
     pub fn new(url: &str) -> Result<Self, Error> {
         let address = Arc::new(Address::parse(url)?);
-        Ok(Self { address, lease: DEFAULT_LEASE, on_loss: OnLoss::default(), replicas: 0 })
+        Ok(Self { address, options: Options::default(), worker: Arc::default() })
     }
 
     /// The password, in place of any in the URL. `redis://name@host` then names the user.
     pub fn password(mut self, password: &str) -> Self {
         Arc::make_mut(&mut self.address).set_password(password);
-        self
+        Self { worker: Arc::default(), ..self }
     }
 
-    /// How long a dead replica keeps its slots: 5 s by default. Give every replica the same.
+    /// How long a replica may be silent before it counts as lost: 5 s by default. Give every replica
+    /// the same. A lost replica keeps its slots for longer if its calls may still be running.
     ///
     /// # Errors
     ///
@@ -71,18 +72,18 @@ impl Store {
         if !LEASES.contains(&lease) {
             return Err(Error::new(format!("the lease must be from 100ms to 1h, not {lease:?}")));
         }
-        Ok(Self { lease, ..self })
+        Ok(Self { options: Options { lease, ..self.options }, worker: Arc::default(), ..self })
     }
 
     /// What a replica does while the store is unreachable.
     pub fn on_loss(self, on_loss: OnLoss) -> Self {
-        Self { on_loss, ..self }
+        Self { options: Options { on_loss, ..self.options }, ..self }
     }
 
     /// The fewest replicas that [`OnLoss::Share`] reckons with. Without this, a replica that has
     /// never reached the store has no share.
     pub fn replicas(self, replicas: usize) -> Self {
-        Self { replicas, ..self }
+        Self { options: Options { replicas, ..self.options }, ..self }
     }
 
     /// Makes the gate's limit, rates and pauses hold across all the gates of the same name that
@@ -92,33 +93,30 @@ impl Store {
     ///
     /// If the gate is already shared, or no thread can be started.
     pub fn share(&self, gate: &Gate) -> Result<Replica, Error> {
-        Replica::start(self, gate)
+        let name = gate.name();
+        let mut worker = self.worker.lock().unwrap_or_else(PoisonError::into_inner);
+        let worker = match &mut *worker {
+            Some(worker) => worker,
+            none => {
+                let connections = Connections::new(self.address.clone(), self.options.lease);
+                let failed = Error::new(format!("cannot start sharing gate {name:?}"));
+                none.insert(Worker::start(connections).map_err(|error| failed.because(error))?)
+            }
+        };
+        let supplier = Supplier::attach(gate)
+            .ok_or_else(|| Error::new(format!("gate {name:?} is already shared")))?;
+        let reporter = StatusReporter::new(name, self.address.to_string());
+        let (replica, requests) = Replica::new(reporter.subscribe());
+        worker.add(Driver::new(self.options, supplier, reporter, requests));
+        Ok(replica)
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Store").field("address", &self.address.to_string()))
-            .field("lease", &self.lease)
-            .field("on_loss", &self.on_loss)
+            .field("lease", &self.options.lease)
+            .field("on_loss", &self.options.on_loss)
             .finish_non_exhaustive()
     }
 }
-
-/// A store that cannot be used as it was described. It never holds a password.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(String);
-
-impl Error {
-    pub(crate) fn new(message: String) -> Self {
-        Self(message)
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -1,7 +1,8 @@
 -- One replica's report, in ARGV[1], and the reply. `protocol.rs` describes both.
 
 local report = cjson.decode(ARGV[1])
-local state, now_ms, elapsed = load_state(report)
+report.forbidden = report.forbidden or {}
+local state, now_ms, elapsed, is_new = load_state(report)
 local known = find(state, report.id)
 
 -- A report that comes twice, or after a later one, changes nothing.
@@ -9,6 +10,7 @@ if known and report.seq <= known.seq then
   return redis.error_reply('STALE this report has been overtaken')
 end
 
+review_recovery(state, report, now_ms, is_new)
 charge(state, elapsed)
 if state.turn <= 0 then
   begin_turn(state)
@@ -26,23 +28,35 @@ else
     table.insert(state.replicas, 1, me)
   end
   me.seq, me.limit, me.lease, me.expires = report.seq, report.limit, report.lease, report.lease
+  me.tail, me.reprieved = nil, nil
   me.want, me.spare, me.need = report.want, report.spare, report.need
   -- Calls that outlived their lease still count. That allows their replica nothing by itself.
   me.held, me.running, me.nudged = report.held, report.running, nil
   me.allowed = math.min(me.allowed, me.held)
+  note_roll_call(state, me, report)
 end
 
-local reply = { replicas = #state.replicas, rank = 0, longest_lease = report.lease }
+local reply = { replicas = 0, rank = 0, longest_lease = report.lease, forbidden = report.forbidden }
 local lowest, highest = me and me.limit or math.huge, report.limit
 for _, replica in ipairs(state.replicas) do
-  lowest, highest = math.min(lowest, replica.limit), math.max(highest, replica.limit)
-  reply.longest_lease = math.max(reply.longest_lease, replica.lease)
-  reply.rank = reply.rank + (replica.id < report.id and 1 or 0)
+  if not is_lost(replica) then
+    lowest, highest = math.min(lowest, replica.limit), math.max(highest, replica.limit)
+    reply.replicas = reply.replicas + 1
+    reply.longest_lease = math.max(reply.longest_lease, replica.lease)
+    reply.rank = reply.rank + (replica.id < report.id and 1 or 0)
+  end
 end
 reply.limit, reply.highest_limit = math.min(lowest, highest), highest
-reply.recovering = state.recovery and state.recovery.cause
+reply.recovering, reply.holders = state.recovery and state.recovery.cause, long_holders(state)
 
 local due = share_slots(state, me, reply.limit, reply)
+
+-- The replica may start calls in any of its slots for half a lease. If it is then lost, the last of
+-- those calls has to be given its time.
+if me and (me.held > 0 or me.want > 0) and (report.call_ms or 0) > me.lease / 2 then
+  me.tail = report.call_ms - me.lease / 2
+  me.expires = me.lease + me.tail
+end
 
 if report.settled_ms ~= 0 then
   settle(state, report.settled_ms)
@@ -63,7 +77,8 @@ reply.pauses_seen = state.pauses
 local woken = {}
 for _, replica in ipairs(state.replicas) do
   local refunded = report.settled_ms < 0 and replica.waited
-  if replica ~= me and (due[replica] or paused or refunded) and not replica.nudged then
+  local is_due = due[replica] or paused or refunded or must_confirm(state, replica)
+  if replica ~= me and is_due and not replica.nudged then
     replica.nudged, woken[#woken + 1] = 0, replica.id
   end
 end

@@ -12,7 +12,7 @@ local function read_pauses(state, seen, now_ms)
   local pauses = {}
   for _, entry in ipairs(redis.call('LRANGE', KEYS[2], -unseen, -1)) do
     local key, ends = string.match(entry, '^(%x+):(%d+)')
-    if tonumber(ends) > now_ms then
+    if ends and tonumber(ends) > now_ms then
       pauses[#pauses + 1] = { key = key, ms = ends - now_ms }
     end
   end
@@ -20,14 +20,13 @@ local function read_pauses(state, seen, now_ms)
 end
 
 local function write_pauses(state, pauses, now_ms)
-  local entries, longest = {}, redis.call('PTTL', KEYS[2])
-  for index, pause in ipairs(pauses) do
+  local longest = redis.call('PTTL', KEYS[2])
+  for _, pause in ipairs(pauses) do
     local ms = math.ceil(math.min(pause.ms, REMEMBERED_MS))
-    entries[index] = string.format('%s:%.0f', pause.key, math.ceil(now_ms) + ms)
+    redis.call('RPUSH', KEYS[2], string.format('%s:%.0f', pause.key, math.ceil(now_ms) + ms))
     longest = math.max(longest, ms + 1)
   end
-  redis.call('RPUSH', KEYS[2], unpack(entries))
   redis.call('LTRIM', KEYS[2], -MOST_PAUSES, -1)
   redis.call('PEXPIRE', KEYS[2], longest)
-  state.pauses = state.pauses + #entries
+  state.pauses = state.pauses + #pauses
 end

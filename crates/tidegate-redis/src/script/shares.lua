@@ -1,8 +1,8 @@
 -- Who may run how much.
 --
 -- Safety rests on one line, in `allowance`: nobody is allowed more than the limit less what all
--- the others hold. A replica's `held` falls only by its own word or when its lease ends. All the
--- rest of this file is fairness.
+-- the others hold. A replica's `held` falls only by its own word or when its record expires. All
+-- the rest of this file is fairness.
 --
 -- The list of replicas is in order of precedence: whoever has lately used least comes first. Each
 -- in turn gets room for one call, and what is left is split evenly. The order changes once a turn,
@@ -12,14 +12,8 @@
 local TURN_MS = 200
 -- Use is remembered for this many turns, so that a long rest buys no long advantage.
 local REMEMBERED_TURNS = 3
--- A replica that has not answered a notification in this time is given nothing more until it does.
-local ABSENT_MS = 400
 
-local function is_absent(replica)
-  return (replica.nudged or 0) > ABSENT_MS
-end
-
--- The fewest slots that are of any use to it.
+-- The fewest slots that are of any use to the replica.
 local function step(replica)
   return math.min(replica.need, replica.want)
 end
@@ -58,19 +52,19 @@ local function fill(replicas, target, goal, left)
     return slots
   end
   repeat
-    local hungry, given = {}, 0
+    local wanting, given = {}, 0
     for _, replica in ipairs(replicas) do
       if target[replica] < replica[goal] then
-        hungry[#hungry + 1] = replica
+        wanting[#wanting + 1] = replica
       end
     end
-    local each = math.floor(left / math.max(#hungry, 1))
-    for _, replica in ipairs(hungry) do
+    local each = math.floor(left / math.max(#wanting, 1))
+    for _, replica in ipairs(wanting) do
       local lacks = replica[goal] - target[replica]
       given = given + give(replica, lacks <= each and lacks or each - each % replica.need)
     end
     if given == 0 then
-      for _, replica in ipairs(hungry) do
+      for _, replica in ipairs(wanting) do
         local call = math.min(replica.need, replica[goal] - target[replica])
         given = given + give(replica, call <= left and call or 0)
       end
@@ -118,7 +112,7 @@ local function allowances(state, limit, target)
   return allowance
 end
 
--- Whether it may yet give slots back without any of its calls ending.
+-- Whether the replica may yet give slots back without any of its calls ending.
 local function may_yield(replica)
   local unaware = replica.held > 0 and not replica.contended
   local owes = replica.held > math.max(replica.allowed, replica.running)
@@ -152,6 +146,13 @@ local function share_slots(state, me, limit, reply)
     me.contended = others_short(me) > 0
   end
   local others_may_yield = count(may_yield)
+  local function has_hope(replica)
+    return others_may_yield(replica) > 0 or awaits_answers(state, replica)
+  end
+  local roll_call = 0
+  for _, replica in ipairs(state.replicas) do
+    roll_call = math.max(roll_call, is_short(replica) and replica.asked or 0)
+  end
 
   local due, greatest, soonest = {}, 0, math.huge
   for _, replica in ipairs(state.replicas) do
@@ -159,15 +160,17 @@ local function share_slots(state, me, limit, reply)
     if replica ~= me then
       soonest = math.min(soonest, replica.expires)
       local unaware = replica.held > 0 and not replica.contended and others_short(replica) > 0
-      local answered = replica.hoping and others_may_yield(replica) == 0
-      due[replica] = allowance[replica] ~= replica.allowed or unaware or answered or nil
+      local answered = replica.hoping and not has_hope(replica)
+      local has_news = allowance[replica] ~= replica.allowed or unaware or answered
+      due[replica] = has_news or owes_answer(replica, roll_call) or nil
     end
   end
   if not me then
     return due
   end
 
-  me.hoping = is_short(me) and others_may_yield(me) > 0
+  me.hoping = is_short(me) and has_hope(me)
+  me.asked = me.hoping and me.asked or nil
   reply.allowed, reply.held, reply.contended = me.allowed, me.held, me.contended
   reply.exhausted = me.want > me.allowed and not me.hoping
   if state.recovery then
@@ -176,6 +179,10 @@ local function share_slots(state, me, limit, reply)
     -- These timers also stand in for notifications, which can be lost.
     local awaits_turn = me.allowed < greatest or me.allowed < step(me) or me.hoping
     reply.again_ms = math.min(soonest, awaits_turn and state.turn or math.huge, me.lease)
+  end
+  reply.roll_calls = state.roll_calls
+  if owes_answer(me, roll_call) then
+    reply.again_ms, me.nudged = 0, 0
   end
   return due
 end

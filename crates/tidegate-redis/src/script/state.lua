@@ -1,10 +1,12 @@
 -- A gate's state: one JSON document under KEYS[1], so that it is lost whole or not at all.
 --
 -- Every time in it is a number of milliseconds from `state.at`, the store's clock at the last
--- call. A clock that steps back therefore ages nothing, and no replica's clock is ever used.
+-- call. A clock that steps back therefore ages nothing, and no replica's clock ends a lease.
 
 -- How long an unused gate is remembered, which spares its next use the wait after a loss.
 local REMEMBERED_MS = 30 * 24 * 3600 * 1000
+-- A call that has lasted this many times as long as calls do, and at least a minute, is hung.
+local HUNG_TIMES, HUNG_MS = 10, 60000
 
 local function find(state, id)
   for index, replica in ipairs(state.replicas) do
@@ -14,15 +16,33 @@ local function find(state, id)
   end
 end
 
--- Whatever was granted before a loss is unknown, so nothing new is granted until it has run out.
--- Meanwhile the holders say what they hold.
-local function begin_recovery(state, cause, now_ms)
-  state.recovery = { cause = cause, age = 0, lasts = 0 }
-  state.pauses = math.floor(now_ms)
-  for _, replica in ipairs(state.replicas) do
-    replica.held, replica.allowed, replica.running = 0, 0, 0
-    state.recovery.lasts = math.max(state.recovery.lasts, replica.lease)
+-- Whether the replica's lease has ended. Its record stays for `tail` longer, and keeps its slots
+-- until the calls that it may have started can have ended.
+local function is_lost(replica)
+  return replica.expires <= (replica.tail or 0)
+end
+
+-- Some hosted stores forbid a command in scripts. Its result is then nil, and the reply names it so
+-- that the replica's next reports do not have it tried again.
+local function call_if_allowed(forbidden, command, ...)
+  local result = not forbidden[command] and redis.pcall(command, ...)
+  if not result or (type(result) == 'table' and result.err) then
+    forbidden[command] = true
+    return nil
   end
+  return result
+end
+
+-- Without TIME, the state's own time to live shows how long ago it was written.
+local function read_clock(state, report)
+  local time = call_if_allowed(report.forbidden, 'TIME')
+  if time then
+    return time[1] * 1000 + time[2] / 1000
+  elseif not state then
+    return report.unix_ms
+  end
+  local left = redis.call('PTTL', KEYS[1])
+  return state.at + (left > 0 and REMEMBERED_MS - left or 0)
 end
 
 local function age(state, report, elapsed)
@@ -39,48 +59,41 @@ local function age(state, report, elapsed)
   if elapsed > report.lease / 2 and find(state, report.id) then
     return
   end
-  local alive = {}
+  local kept = {}
   for _, replica in ipairs(state.replicas) do
+    -- A newcomer cannot tell whether the store was away or every member has died. So a holder gets
+    -- one more lease in which to answer, once, unless its calls would be hung by now.
+    local hung_after = math.max(HUNG_MS, HUNG_TIMES * replica.expires)
+    local was_silence = elapsed > replica.lease / 2 and elapsed < hung_after
     replica.expires = replica.expires - elapsed
+    if was_silence and replica.held > 0 and replica.reprieved ~= replica.seq then
+      replica.expires, replica.reprieved = math.max(replica.expires, replica.lease), replica.seq
+    end
     replica.nudged = replica.nudged and replica.nudged + elapsed
-    replica.waited = replica.waited and replica.waited + elapsed
+    replica.waited = replica.waited and not is_lost(replica) and replica.waited + elapsed or nil
     if replica.expires > 0 then
-      alive[#alive + 1] = replica
+      kept[#kept + 1] = replica
     end
   end
-  state.replicas = alive
+  state.replicas = kept
 end
 
--- Returns the state as of now, the time, and how long it is since the last call.
+-- Returns the state as of now, the time, how long it is since the last call, and whether the state
+-- had to be made anew.
 local function load_state(report)
-  local time = redis.call('TIME')
-  local now_ms = time[1] * 1000 + time[2] / 1000
-  local history = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
   local text = redis.call('GET', KEYS[1])
-
-  local state, elapsed
-  if text then
-    state = cjson.decode(text)
+  local is_json, state = pcall(cjson.decode, text or '')
+  state = is_json and type(state) == 'table' and state.replicas and state or nil
+  local now_ms, elapsed, is_new = read_clock(state, report), 0, not state
+  if state then
     elapsed = math.max(0, now_ms - tonumber(state.at))
     age(state, report, elapsed)
-    if state.history ~= history then
-      begin_recovery(state, 'history', now_ms)
-    end
   else
-    state, elapsed = { replicas = {}, due = {}, unit = {}, turn = 0 }, 0
-    begin_recovery(state, 'missing', now_ms)
+    state = { replicas = {}, due = {}, unit = {}, turn = 0 }
   end
-  -- As text, since JSON is written here with 14 digits.
-  state.at, state.history = string.format('%.3f', now_ms), history
-
-  local recovery = state.recovery
-  if recovery then
-    recovery.lasts = math.max(recovery.lasts, report.longest_lease)
-    if recovery.age >= recovery.lasts then
-      state.recovery = nil
-    end
-  end
-  return state, now_ms, elapsed
+  -- The time is kept as text, since JSON is written here with 14 digits.
+  state.at = string.format('%.3f', now_ms)
+  return state, now_ms, elapsed, is_new
 end
 
 local function save_state(state)

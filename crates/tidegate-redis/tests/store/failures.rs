@@ -56,11 +56,23 @@ async fn holders_claim_their_slots_again_after_an_empty_restart() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
-async fn a_new_replication_id_starts_a_recovery() {
-    let server = Server::with("enable-debug-command local").await;
-    let member = Member::join(&server.url(), LEASE, limit(1)).await;
-    server.run::<()>("DEBUG CHANGE-REPL-ID");
-    member.until(State::Recovering).await;
+async fn holders_claim_their_slots_again_after_their_record_is_overwritten() {
+    holders_are_counted_again(async |server, member| {
+        server.run::<()>("SET tidegate:v1:{test} nonsense");
+        member.until(State::Recovering).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_restart_from_a_snapshot_starts_a_recovery() {
+    let mut server = primed().await;
+    server.run::<()>("SAVE");
+    server.restart().await;
+    let gate = limit(1).build().unwrap();
+    let replica = Store::new(&server.url()).unwrap().share(&gate).unwrap();
+    until("the store answers", || replica.status().state == State::Recovering).await;
     assert!(server.says("GET tidegate:v1:{test}", "\"cause\":\"history\""));
 }
 

@@ -1,7 +1,9 @@
 //! Gates shared through real store processes. Each test's replicas are gates of one process.
 
 mod chaos;
+mod connections;
 mod failures;
+mod hosted;
 mod pauses;
 mod rates;
 mod relay;

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::{primed, server::Server};
 
 const STATE: &str = "tidegate:v1:{test}";
+const PARTS: [&str; 7] =
+    ["state", "recovery", "roll_call", "shares", "rates", "pauses", "exchange"];
 
 struct Caller {
     script: redis::Script,
@@ -17,7 +19,7 @@ struct Caller {
 
 impl Caller {
     fn new(server: &Server) -> Self {
-        let parts = ["state", "shares", "rates", "pauses", "exchange"].map(|part| {
+        let parts = PARTS.map(|part| {
             let path = format!("{}/src/script/{part}.lua", env!("CARGO_MANIFEST_DIR"));
             std::fs::read_to_string(path).unwrap()
         });

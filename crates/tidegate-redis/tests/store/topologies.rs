@@ -158,6 +158,38 @@ async fn two_servers_that_would_each_grant_the_limit_are_refused() {
     assert!(error.contains("not a cluster"), "{error}");
 }
 
+/// Dragonfly either refuses `CLUSTER` in words of its own, or poses as a cluster of one node.
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn lone_servers_are_not_taken_for_a_cluster_whatever_they_say() {
+    for poses in [false, true] {
+        let mut servers = Vec::new();
+        for _ in 0..2 {
+            let cluster = format!("cluster-enabled yes\ncluster-port {}", free_port());
+            let config = if poses { &cluster } else { "rename-command CLUSTER \"\"" };
+            let server = Server::with(config).await;
+            assert_eq!(server.try_run::<()>("CLUSTER ADDSLOTSRANGE 0 16383").is_ok(), poses);
+            servers.push(server);
+        }
+        let error =
+            error_with(&format!("{},127.0.0.1:{}", servers[0].url(), servers[1].port)).await;
+        assert!(error.contains("not a cluster"), "{error}");
+        shares_one_limit(&servers[0].url()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_masters_first_standby_starts_no_recovery() {
+    let master = crate::primed().await;
+    let member = Member::join(&master.url(), crate::LONG_LEASE, limit(2)).await;
+    let history = || master.run::<redis::InfoDict>("INFO").get::<String>("master_replid");
+    let before = history();
+    let _standby = Server::with(&format!("replicaof 127.0.0.1 {}", master.port)).await;
+    until("the replication id changes", || history() != before).await;
+    drop(member.take(2).await);
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
 async fn a_unix_socket_will_do() {

@@ -47,6 +47,13 @@ fn each_mistake_is_named_and_shows_no_secret() {
 }
 
 #[test]
+fn a_file_that_cannot_be_read_is_the_errors_source() {
+    let error = Store::new("rediss://cache?ca=missing.pem").unwrap_err();
+    let source = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(source.unwrap().kind(), std::io::ErrorKind::NotFound);
+}
+
+#[test]
 fn a_lease_out_of_range_is_refused() {
     for lease in [Duration::ZERO, Duration::MAX] {
         let error = Store::new("redis://cache").unwrap().lease(lease).unwrap_err();

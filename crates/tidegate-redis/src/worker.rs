@@ -1,0 +1,60 @@
+//! The one thread on which all of a store's gates are kept supplied.
+//!
+//! It has a runtime of its own, so that a program whose runtime stalls loses no lease. It ends when
+//! the store's last handle has been dropped and its last gate has left.
+
+use std::{io, panic::catch_unwind, sync::Arc, thread, time::Duration};
+
+use tokio::{
+    runtime::{Builder, Runtime},
+    select,
+    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    task::JoinSet,
+};
+
+use crate::{connection::Connections, driver::Driver};
+
+/// How often to try again for the descriptors that a runtime needs.
+const RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Worker(UnboundedSender<Box<Driver>>);
+
+impl Worker {
+    pub fn start(connections: Connections) -> io::Result<Self> {
+        let (sender, drivers) = unbounded_channel();
+        let work = move || runtime().block_on(run(Arc::new(connections), drivers));
+        thread::Builder::new().name("tidegate-redis".into()).spawn(work)?;
+        Ok(Self(sender))
+    }
+
+    pub fn add(&self, driver: Driver) {
+        // The thread receives for as long as this sender lives.
+        let _ = self.0.send(Box::new(driver));
+    }
+}
+
+fn runtime() -> Runtime {
+    let mut has_warned = false;
+    loop {
+        // Where tokio has its `signal` feature, a lack of descriptors can be a panic.
+        let built = catch_unwind(|| Builder::new_current_thread().enable_all().build());
+        match built.unwrap_or_else(|_| Err(io::Error::other("tokio could not start"))) {
+            Ok(runtime) => return runtime,
+            Err(error) if !has_warned => tracing::warn!(%error, "cannot reach the store yet"),
+            Err(_) => {}
+        }
+        has_warned = true;
+        thread::sleep(RETRY);
+    }
+}
+
+async fn run(connections: Arc<Connections>, mut drivers: UnboundedReceiver<Box<Driver>>) {
+    let mut running = JoinSet::new();
+    loop {
+        select! {
+            Some(driver) = drivers.recv() => drop(running.spawn(driver.run(connections.clone()))),
+            Some(_) = running.join_next() => {}
+            else => return,
+        }
+    }
+}
