@@ -35,8 +35,10 @@ fn result(kind: &str) -> String {
 }
 
 fn over_http(first_line: &str, body: &str) -> String {
-    let headers =
-        format!("host: h\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+    let headers = format!(
+        "host: localhost\r\ncontent-type: application/json\r\ncontent-length: {}",
+        body.len()
+    );
     format!("{first_line}\r\n{headers}\r\n\r\n{body}")
 }
 

@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    config::{Config, ProxyFlags},
+    config::{Config, Mistake, ProxyFlags},
     demo, lab,
     logs::{self, Level, LogFlags},
     sidecar, size,
@@ -72,7 +72,7 @@ pub fn run() -> ExitCode {
     let level = if matches!(cli.command, Command::Demo(_)) { Level::Error } else { Level::Info };
     let logs = logs::start(&cli.logs, level);
     block_on(cli.command).unwrap_or_else(|error| {
-        logs.fatal(&error);
+        logs.fatal(&error, error.downcast_ref().map_or("", Mistake::excerpt));
         ExitCode::FAILURE
     })
 }

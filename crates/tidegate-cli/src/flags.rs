@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{anyhow, bail};
 use tidegate::{Abandon, Limit, Order, PolicyKind, Rate, SettingError, Settings, text};
+use tidegate_http::AllowedHosts;
 
 use crate::{gates::Defaults, store};
 
@@ -83,6 +84,28 @@ impl GateFlags {
         settings.validate().map_err(|error| as_flag(&error))?;
         Ok(settings)
     }
+}
+
+/// The names that a command's listeners answer to.
+#[derive(clap::Args, serde::Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(default)]
+pub struct HostFlags {
+    /// A name to answer to besides localhost and IP addresses, as in gate.test, *.test or *. May be
+    /// repeated
+    #[arg(long = "allowed-host", value_name = "NAME", value_delimiter = ',')]
+    #[arg(hide_short_help = true, value_parser = allowed_host)]
+    pub allowed_hosts: Vec<String>,
+}
+
+impl HostFlags {
+    /// The rule for a listener at `address`.
+    pub fn at(&self, address: SocketAddr) -> AllowedHosts {
+        AllowedHosts::parse(&self.allowed_hosts).expect("clap has checked each").at(address.ip())
+    }
+}
+
+fn allowed_host(text: &str) -> Result<String, String> {
+    AllowedHosts::parse(&[text.into()]).map(|_| text.into()).map_err(|why| format!("it {why}"))
 }
 
 /// Names the setting as it was typed.

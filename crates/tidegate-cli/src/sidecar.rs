@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use anyhow::Context;
+use tidegate_http::AllowedHosts;
 use tidegate_proxy::Proxy;
 use tokio::{sync::watch, time::timeout};
 
@@ -47,6 +48,7 @@ pub struct Running {
     gates: Gates,
     proxy: Arc<Proxy>,
     reloads: watch::Sender<Reloads>,
+    admin_hosts: watch::Sender<AllowedHosts>,
 }
 
 impl Running {
@@ -73,16 +75,18 @@ impl Running {
         let watched = Arc::downgrade(&proxy);
         let figures =
             move || Some(Sidecar { proxy: watched.upgrade()?.stats(), reloads: *seen.borrow() });
-        let admin = admin::start_with(config.server.admin, &gates, figures).await?;
+        let (admin_hosts, hosts) = watch::channel(config.admin_hosts());
+        let admin = admin::start_with(config.server.admin, hosts, &gates, figures).await?;
         // Last, so that whoever waits for this line finds everything up.
         listener::announce("proxy", address);
-        Ok(Self { address, admin, config, gates, proxy, reloads })
+        Ok(Self { address, admin, config, gates, proxy, reloads, admin_hosts })
     }
 
     fn reload(&mut self, flags: &ProxyFlags) {
         let reloaded = flags.load().and_then(|next| {
             self.config.allows_reload(&next)?;
             self.gates.arrange(&next.gates, |gates| self.proxy.reload(next.table(gates)))?;
+            self.admin_hosts.send_replace(next.admin_hosts());
             self.config = next;
             Ok(())
         });

@@ -50,10 +50,22 @@ impl fmt::Display for HostPattern {
 /// A web page can point its own name at 127.0.0.1, and the browser then lets it read the answers of
 /// a server there. Such a request has the page's name in `Host`. `localhost` and IP addresses are
 /// always allowed, because no page can make those its own.
+///
+/// ```
+/// use tidegate_http::AllowedHosts;
+///
+/// let hosts = AllowedHosts::parse(&["*.test".into()])?.at([127, 0, 0, 1].into());
+/// let host = |name: &str| http::HeaderMap::from_iter([(http::header::HOST, name.parse().unwrap())]);
+/// assert!(hosts.admit(&host("app.test:8080")) && !hosts.admit(&host("example.com")));
+/// # Ok::<(), &str>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AllowedHosts {
     names: Vec<HostPattern>,
+    /// Names that are allowed, but that do not turn the check on.
+    implied: Vec<HostPattern>,
     has_star: bool,
+    is_checked: bool,
 }
 
 impl AllowedHosts {
@@ -69,23 +81,32 @@ impl AllowedHosts {
     pub fn parse(entries: &[String]) -> Result<Self, &'static str> {
         let (stars, names): (Vec<_>, _) = entries.iter().partition(|entry| entry.trim() == "*");
         let names = names.into_iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-        Ok(Self { names, has_star: !stars.is_empty() })
+        Ok(Self { names, has_star: !stars.is_empty(), ..Self::default() })
     }
 
-    /// Whether a listener at `address` checks `Host`. One that the network can reach has names which
-    /// we cannot know, so it checks only if some were listed.
-    pub fn apply_at(&self, address: IpAddr) -> bool {
-        !self.has_star && (address.to_canonical().is_loopback() || !self.names.is_empty())
+    /// Also allows these names, which the server is known to go by.
+    #[must_use]
+    pub fn and(mut self, names: impl IntoIterator<Item = HostPattern>) -> Self {
+        self.implied.extend(names);
+        self
     }
 
-    /// Whether `host` was listed, other than by `*`.
-    pub fn lists(&self, host: &[u8]) -> bool {
-        self.names.iter().any(|name| name.matches(host))
+    /// The rule for a listener at `address`. One on loopback checks `Host`. One that the network can
+    /// reach has names which we cannot know, so it checks only if some were listed.
+    #[must_use]
+    pub fn at(self, address: IpAddr) -> Self {
+        let is_private = address.to_canonical().is_loopback() || !self.names.is_empty();
+        Self { is_checked: is_private && !self.has_star, ..self }
     }
 
-    /// Whether a request's `Host` is `localhost`, an IP address or listed. One that has no `Host`
-    /// is not from a browser, and is allowed too.
-    pub fn allow(&self, headers: &HeaderMap) -> bool {
+    /// Whether the listener given to [`at`](Self::at) answers this request.
+    pub fn admit(&self, headers: &HeaderMap) -> bool {
+        !self.is_checked || self.know(headers)
+    }
+
+    /// Whether a request's `Host` is `localhost`, an IP address or listed other than by `*`. One that
+    /// has no `Host` is not from a browser, and passes too.
+    pub fn know(&self, headers: &HeaderMap) -> bool {
         let Some(host) = headers.get(HOST).map(http::HeaderValue::as_bytes) else { return true };
         let name = without_port(host);
         let is_address = || {
@@ -96,7 +117,7 @@ impl AllowedHosts {
             || name.eq_ignore_ascii_case(b"localhost")
             || is_below(name, b".localhost")
             || name.is_empty()
-            || self.lists(host)
+            || self.names.iter().chain(&self.implied).any(|name| name.matches(host))
     }
 }
 

@@ -17,9 +17,10 @@ mod tally;
 mod warnings;
 mod words;
 
-use http::{Request, StatusCode};
+use http::{Request, StatusCode, Uri};
 use serde::Serialize;
 use tidegate::Gate;
+use tidegate_http::AllowedHosts;
 use tokio::net::TcpListener;
 
 pub use self::rules::ProxyRules;
@@ -33,19 +34,26 @@ use self::{
 const RUNS_AT_ONCE: usize = 2;
 const RUNS_WAITING: usize = 16;
 
-/// Serves the lab on `listener`, without end.
-pub async fn serve(listener: TcpListener, rules: ProxyRules) {
+/// Serves the lab on `listener` to callers that ask for one of `hosts`, without end.
+pub async fn serve(listener: TcpListener, hosts: AllowedHosts, rules: ProxyRules) {
     let runs = Gate::builder("lab").limit(RUNS_AT_ONCE).queue(RUNS_WAITING).build();
     let runs = runs.expect("the lab's own settings are valid");
-    server::serve(listener, move |request| answer(request.map(drop), runs.clone(), rules)).await;
+    let answer = move |request: Request<_>| {
+        let (refusal, runs) = (server::refusal(&request, &hosts), runs.clone());
+        let uri = request.uri().clone();
+        async move {
+            match refusal {
+                Some(refusal) => refusal,
+                None => answer(&uri, &runs, rules).await,
+            }
+        }
+    };
+    server::serve(listener, answer).await;
 }
 
-async fn answer(request: Request<()>, runs: Gate, rules: ProxyRules) -> Response {
-    if let Some(refusal) = server::unless_reading(request.method()) {
-        return refusal;
-    }
-    match request.uri().path() {
-        "/run" => simulate(request.uri().query().unwrap_or(""), &runs, rules).await,
+async fn answer(uri: &Uri, runs: &Gate, rules: ProxyRules) -> Response {
+    match uri.path() {
+        "/run" => simulate(uri.query().unwrap_or(""), runs, rules).await,
         path => pages::LAB.get(path).unwrap_or_else(|| text(StatusCode::NOT_FOUND, "try /\n")),
     }
 }

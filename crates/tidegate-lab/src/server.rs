@@ -7,6 +7,7 @@ use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tidegate_http::AllowedHosts;
 use tokio::{net::TcpListener, sync::Semaphore};
 
 /// Far more than scrapers, probes and dashboards open, and few enough to cost the proxy nothing.
@@ -60,8 +61,12 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
     response
 }
 
-/// The refusal of any method but GET and HEAD.
-pub fn unless_reading(method: &Method) -> Option<Response> {
+/// The refusal of a request to a host that is not among `hosts`, or that is not a GET or a HEAD.
+pub fn refusal<B>(request: &Request<B>, hosts: &AllowedHosts) -> Option<Response> {
+    if !hosts.admit(request.headers()) {
+        return Some(text(StatusCode::FORBIDDEN, format!("{}\n", AllowedHosts::REFUSAL)));
+    }
+    let method = request.method();
     (method != Method::GET && method != Method::HEAD).then(|| {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
         response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));

@@ -1,33 +1,46 @@
 //! Sending a call on, with no gate.
 
-use std::sync::Arc;
+use std::{
+    convert::Infallible,
+    future::ready,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::Either};
 use http::{
     HeaderValue, Request, Response, StatusCode, Version,
     header::{HOST, LOCATION},
 };
-use tidegate_http::Wire;
+use tidegate::Signal;
+use tidegate_http::{Pause, Wire, signal_of_head};
 
 use crate::{
-    Body, ForwardError,
+    Body, ForwardError, caller,
+    cors::{self, Relayed},
     failure::Failure,
-    headers,
+    headers::{self, X_FORWARDED_PREFIX},
     router::Destination,
     upstream::{Needs, Switched},
 };
 
+/// Callers without a credential share one key, but may not share a quota. So they are paused only
+/// when this many of their calls in a row have been refused.
+const ANONYMOUS_REFUSALS: u32 = 3;
+
 /// Sends one caller's calls to one route's upstream. It takes no permit.
 #[derive(Clone)]
-pub struct Forward {
-    pub(crate) to: Arc<Destination>,
+pub(crate) struct Forward {
+    pub to: Arc<Destination>,
     /// The caller's IP address.
-    pub(crate) from: HeaderValue,
+    pub from: HeaderValue,
+    /// Whether the caller is a web page.
+    pub is_from_page: bool,
 }
 
 impl Forward {
     /// Sends a request that came by this route, and waits for its answer's head for at most
-    /// `call_timeout`.
+    /// `call_timeout`. A failure becomes an answer of our own, and a refusal comes with its
+    /// [`Pause`].
     ///
     /// # Cancel safety
     ///
@@ -36,9 +49,10 @@ impl Forward {
     pub fn send(
         self,
         mut request: Request<Body>,
-    ) -> impl Future<Output = Result<Response<Body>, ForwardError>> + Send + use<> {
-        let Self { to, from } = self;
-        let wire = Wire::of(request.headers());
+    ) -> impl Future<Output = Result<Response<Body>, Infallible>> + Send + use<> {
+        let Self { to, from, is_from_page } = self;
+        let wire = Wire::for_request(request.uri(), request.headers());
+        let is_anonymous = caller::is_anonymous(&to.route, request.uri(), request.headers());
         let needs = if headers::is_websocket(request.headers()) {
             Needs::Upgrade
         } else if wire == Wire::Grpc {
@@ -47,24 +61,55 @@ impl Forward {
             Needs::Nothing
         };
         prepare(&to, from, &mut request, needs);
-        to.route.upstream.send(request, needs, to.call_timeout).map(move |mut result| {
-            if let Ok(response) = &mut result
-                && let Err(error) = finish(&to, response, needs)
-            {
-                result = Err(error);
+        to.route.upstream.send(request, needs, to.call_timeout).then(move |sent| {
+            let finished = sent.and_then(|mut it| finish(&to, &mut it, needs).map(|()| it));
+            let mut response = match finished {
+                Ok(response) => response,
+                Err(error) => {
+                    to.counters.failed(&to.route.upstream, &error);
+                    return Either::Left(ready(Ok(error.on(wire).response())));
+                }
+            };
+            if is_from_page {
+                response.extensions_mut().insert(Relayed);
             }
-            result.map_err(|error| {
-                to.counters.failed(&to.route.upstream, &error);
-                error.on(wire)
-            })
+            if to.layer.is_some() && signal_of_head(&response) == Signal::Overloaded {
+                return Either::Right(Box::pin(with_pause(to, response, is_anonymous).map(Ok)));
+            }
+            // Read first, so that the usual answer writes to nothing that threads share.
+            if is_anonymous && to.anonymous_refusals.load(Relaxed) > 0 {
+                to.anonymous_refusals.store(0, Relaxed);
+            }
+            Either::Left(ready(Ok(response)))
         })
     }
+}
+
+/// Leaves the pause that a refusal calls for among its extensions, for the gate's layer to apply.
+async fn with_pause(
+    to: Arc<Destination>,
+    refusal: Response<Body>,
+    is_anonymous: bool,
+) -> Response<Body> {
+    let mut refusal = to.route.pauses.inspect(refusal).await.map(Body::boxed);
+    let is_for_key = refusal.extensions().get().is_some_and(|pause: &Pause| !pause.is_for_gate());
+    if is_anonymous
+        && is_for_key
+        && to.anonymous_refusals.fetch_add(1, Relaxed) < ANONYMOUS_REFUSALS - 1
+    {
+        refusal.extensions_mut().remove::<Pause>();
+    }
+    refusal
 }
 
 fn prepare(to: &Destination, from: HeaderValue, request: &mut Request<Body>, needs: Needs) {
     let route = &to.route;
     let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
     request.extensions_mut().clear();
+    // A preflight finds a route without the values of its `headers`, which may be its password.
+    let is_unproven = route.adds_credential
+        && !route.matcher.headers.is_empty()
+        && cors::preflight_method(request.method(), request.headers()).is_some();
     let headers = request.headers_mut();
     let kept = route.preserve_host.then(|| headers.get(HOST)).flatten();
     let host = kept.unwrap_or(route.upstream.url().host_header()).clone();
@@ -72,7 +117,16 @@ fn prepare(to: &Destination, from: HeaderValue, request: &mut Request<Body>, nee
     if needs == Needs::Upgrade {
         headers::set_websocket(headers);
     }
-    if !route.set_headers.is_empty() {
+    if route.strip_prefix && !route.matcher.path.as_str().is_empty() {
+        let outer = headers.get(&X_FORWARDED_PREFIX).map_or(&[][..], HeaderValue::as_bytes);
+        let prefix =
+            HeaderValue::try_from([outer, route.matcher.path.as_str().as_bytes()].concat());
+        headers.insert(&X_FORWARDED_PREFIX, prefix.expect("a path has no control characters"));
+    }
+    for name in &route.remove_headers {
+        headers.remove(name);
+    }
+    if !route.set_headers.is_empty() && !is_unproven {
         headers.extend(route.set_headers.clone());
     }
 }
@@ -100,10 +154,11 @@ fn finish(
     if switched {
         headers::set_websocket(headers);
     }
+    let prefix = if to.route.strip_prefix { to.route.matcher.path.as_str() } else { "" };
     // A caller that followed a redirect to the upstream's own address would leave the gate behind.
     if status != StatusCode::OK
         && let Some(location) = headers.get_mut(LOCATION)
-        && let Some(local) = to.route.upstream.url().localize(location)
+        && let Some(local) = to.route.upstream.url().localize(location, prefix)
     {
         if !to.route.upstream.url().is_https()
             && !to.trust_forwarded

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! server/     accepts, bounds and watches callers' connections
-//! handler     finds a call's route, takes the edge cap, and passes it to the route's gate
+//! checks      finds a call's route, and stops the calls that may not take it
+//! handler     takes the edge cap, and passes the call to its route's gate
 //! forward     rewrites the admitted call for the next hop, and its answer for the caller
 //! upstream/   connects, pools and sends
 //! ```
@@ -12,7 +13,11 @@
 #![forbid(unsafe_code)]
 
 mod body;
+mod caller;
+mod checks;
+mod cors;
 mod counters;
+mod credential;
 mod failure;
 mod forward;
 mod handler;
@@ -26,16 +31,13 @@ mod router;
 mod server;
 mod silence;
 mod tcp;
-mod terms;
 mod upstream;
 
 pub use body::{Body, BoxError};
 pub use counters::ProxyStats;
 pub use failure::ForwardError;
-pub use forward::Forward;
 pub use matcher::Matcher;
 pub use path::PathPrefix;
 pub use route::{KeySource, Route, Table};
 pub use server::{Drained, Proxy, ServerOptions};
-pub use terms::Caller;
 pub use upstream::{HttpVersion, Upstream, UpstreamError, UpstreamOptions, UpstreamUrl};

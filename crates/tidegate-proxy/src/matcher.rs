@@ -2,9 +2,17 @@
 
 use std::cmp::Reverse;
 
-use http::{HeaderName, HeaderValue, Method, request::Parts};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method,
+    header::{ACCESS_CONTROL_REQUEST_HEADERS, HOST},
+    request::Parts,
+};
+use tidegate_http::HostPattern;
 
-use crate::path::{Path, PathPrefix};
+use crate::{
+    headers,
+    path::{Path, PathPrefix},
+};
 
 /// The conditions of a route. A call must meet them all.
 ///
@@ -15,7 +23,7 @@ pub struct Matcher {
     /// How the path starts.
     pub path: PathPrefix,
     /// The host that the caller asked for, on any port: `api.example.com` or `*.example.com`.
-    pub host: Option<String>,
+    pub host: Option<HostPattern>,
     /// The methods, or all if there are none.
     pub methods: Vec<Method>,
     /// Headers that must have exactly these values.
@@ -25,40 +33,43 @@ pub struct Matcher {
 impl Matcher {
     /// Sorts the route that wins first.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
-        let host = self.host.as_ref().map(|host| (!host.starts_with('*'), host.len()));
+        let host = self.host.as_ref().map(HostPattern::as_str);
+        let host = host.map(|host| (!host.starts_with('*'), host.len()));
         Reverse((host, self.path.length(), self.headers.len(), !self.methods.is_empty()))
     }
 
-    pub(crate) fn matches(&self, head: &Parts, path: &Path<'_>, is_exempt: bool) -> bool {
+    /// Whether the path and the host match.
+    pub(crate) fn takes_url(&self, head: &Parts, path: &Path<'_>, is_exempt: bool) -> bool {
         let on_path = if is_exempt {
             self.path.matches_as_written(path)
         } else {
             self.path.matches_any_spelling(path)
         };
-        let has = |(name, value): &(HeaderName, HeaderValue)| {
-            head.headers.get_all(name).iter().any(|sent| sent == value)
+        let asked_for = || head.headers.get(HOST).map_or(&[][..], HeaderValue::as_bytes);
+        on_path && self.host.as_ref().is_none_or(|host| host.matches(asked_for()))
+    }
+
+    /// Whether the method and the headers match.
+    pub(crate) fn takes_request(&self, head: &Parts) -> bool {
+        self.takes_method(&head.method)
+            && self.headers.iter().all(|wanted| has(&head.headers, wanted))
+    }
+
+    /// The same for a browser's preflight of a call with `method`. It names the headers that the
+    /// call will have, and does not give their values.
+    pub(crate) fn takes_preflight(&self, method: &Method, sent: &HeaderMap) -> bool {
+        let is_announced = |name: &HeaderName| {
+            headers::lists(sent, &ACCESS_CONTROL_REQUEST_HEADERS, name.as_str())
         };
-        on_path
-            && (self.methods.is_empty() || self.methods.contains(&head.method))
-            && self.host.as_ref().is_none_or(|host| is_host(host.as_bytes(), host_name(head)))
-            && self.headers.iter().all(has)
+        (self.takes_method(method) || self.takes_method(&Method::OPTIONS))
+            && self.headers.iter().all(|wanted| has(sent, wanted) || is_announced(&wanted.0))
+    }
+
+    fn takes_method(&self, method: &Method) -> bool {
+        self.methods.is_empty() || self.methods.contains(method)
     }
 }
 
-fn is_host(pattern: &[u8], name: &[u8]) -> bool {
-    match pattern.strip_prefix(b"*") {
-        Some(suffix) => (name.len().checked_sub(suffix.len()))
-            .is_some_and(|start| start > 0 && name[start..].eq_ignore_ascii_case(suffix)),
-        None => name.eq_ignore_ascii_case(pattern),
-    }
-}
-
-/// Without the port, or the dot that may end a full name.
-fn host_name(head: &Parts) -> &[u8] {
-    let host = head.headers.get(http::header::HOST).map_or(&[][..], HeaderValue::as_bytes);
-    let name = match host.iter().rposition(|byte| matches!(byte, b':' | b']')) {
-        Some(colon) if host[colon] == b':' => &host[..colon],
-        _ => host,
-    };
-    name.strip_suffix(b".").unwrap_or(name)
+fn has(headers: &HeaderMap, (name, value): &(HeaderName, HeaderValue)) -> bool {
+    headers.get_all(name).iter().any(|sent| sent == value)
 }

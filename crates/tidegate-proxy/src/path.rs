@@ -30,6 +30,23 @@ impl PathPrefix {
     pub(crate) fn length(&self) -> usize {
         self.loose.len()
     }
+
+    /// Without a trailing slash, so the root is empty.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.written
+    }
+
+    /// How many bytes of `path`, which this matches in some spelling, spell it. `None` if they are
+    /// followed by something that only some servers take for a slash, such as `%2F`.
+    pub(crate) fn length_in(&self, path: &str) -> Option<usize> {
+        let spells_it = |end: &usize| {
+            Path::new(&path[..*end])
+                .is_some_and(|lead| lead.loose.eq_ignore_ascii_case(&self.loose))
+        };
+        let ends = path.match_indices('/').map(|(slash, _)| slash).chain([path.len()]);
+        // A bound, since each try reads the path from its start. No client adds this many slashes.
+        ends.take(self.loose.len() + 16).find(spells_it)
+    }
 }
 
 fn leads(prefix: &[u8], path: &[u8], same: impl Fn(&[u8], &[u8]) -> bool) -> bool {

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName};
 use tidegate::Gate;
-use tidegate_http::Pauses;
+use tidegate_http::{AllowedHosts, Pauses};
 
 use crate::{Matcher, Upstream};
 
@@ -13,9 +13,11 @@ pub struct Table {
     pub routes: Vec<Route>,
     /// A cap on the callers of all routes that have a gate, waiting or being served. Nobody waits for it.
     pub edge: Option<Gate>,
+    /// The names in `Host` that are answered to.
+    pub hosts: AllowedHosts,
 }
 
-/// Which calls go to an upstream, and on what terms.
+/// Which calls go to an upstream, and how they are treated.
 #[derive(Clone, Debug)]
 pub struct Route {
     /// The calls that it takes.
@@ -29,6 +31,8 @@ pub struct Route {
     pub mcp: Option<tidegate_mcp::McpLayer>,
     /// What tells one caller from another.
     pub key: KeySource,
+    /// The claim that is the key, where the key's source is a JSON Web Token that has it.
+    pub key_claim: Option<String>,
     /// The priority of a call that states none.
     pub priority: i32,
     /// The header in which a call may state its priority.
@@ -43,10 +47,18 @@ pub struct Route {
     pub preserve_host: bool,
     /// Headers that the upstream gets in place of the caller's.
     pub set_headers: HeaderMap,
+    /// Headers that the upstream does not get, unless they are among `set_headers`.
+    pub remove_headers: Vec<HeaderName>,
+    /// Whether the upstream gets a call's path without the part that the matcher names.
+    pub strip_prefix: bool,
+    /// Whether `set_headers` has a credential. Then TRACE and foreign web pages are refused.
+    pub adds_credential: bool,
+    /// The origins of the web pages that may use that credential, or `*` for all.
+    pub allowed_origins: Vec<String>,
 }
 
 impl Route {
-    /// A route with the default terms.
+    /// A route with the default settings.
     pub fn new(matcher: Matcher, upstream: Upstream, gate: Option<Gate>) -> Self {
         Self {
             matcher,
@@ -54,6 +66,7 @@ impl Route {
             gate,
             mcp: None,
             key: KeySource::default(),
+            key_claim: None,
             priority: 0,
             priority_header: None,
             weight: 1,
@@ -61,6 +74,10 @@ impl Route {
             hold_upgrades: false,
             preserve_host: false,
             set_headers: HeaderMap::new(),
+            remove_headers: Vec::new(),
+            strip_prefix: false,
+            adds_credential: false,
+            allowed_origins: Vec::new(),
         }
     }
 }
@@ -68,7 +85,8 @@ impl Route {
 /// Where a call's key comes from. Only its hash is kept, and calls that lack one share a key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum KeySource {
-    /// The first of `Authorization`, `X-Api-Key`, `Api-Key` and `X-Goog-Api-Key`.
+    /// The first of `Authorization`, `X-Api-Key`, `Api-Key` and `X-Goog-Api-Key`, or a key in the
+    /// query. Of a signature, it is the part that names the signer.
     #[default]
     Credential,
     /// This header.

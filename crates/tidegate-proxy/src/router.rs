@@ -1,49 +1,115 @@
 //! A table made ready to serve.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock, atomic::AtomicU32},
+    time::Duration,
+};
 
 use http::request::Parts;
-use tidegate::Gate;
-use tidegate_http::{DEFAULT_CALL_TIMEOUT, GateLayer};
+use tidegate::{Gate, Key};
+use tidegate_http::{AllowedHosts, DEFAULT_CALL_TIMEOUT, GateLayer};
 
-use crate::{Caller, Route, Table, counters::Counters, path::Path};
+use crate::{
+    Route, Table,
+    caller::Caller,
+    cors::{self, AllowedOrigins},
+    counters::Counters,
+    path::Path,
+};
+
+/// A server answers a preflight without doing any work, so this many at once serve any traffic.
+const MOST_PREFLIGHTS: usize = 16;
 
 /// The routes in order of precedence.
-pub(crate) struct Router(Vec<Arc<Destination>>);
+pub(crate) struct Router {
+    destinations: Vec<Arc<Destination>>,
+    hosts: AllowedHosts,
+}
 
 /// A route with all that its calls need. A call keeps it through a reload.
 pub(crate) struct Destination {
     pub route: Arc<Route>,
     pub layer: Option<GateLayer>,
-
     pub edge: Option<Gate>,
     pub call_timeout: Duration,
     pub trust_forwarded: bool,
     pub counters: Arc<Counters>,
+    /// What the upstreams have said of web pages. Every route shares it, and a reload keeps it.
+    pub origins: Arc<AllowedOrigins>,
+    /// The upstream's name in `origins`.
+    pub upstream_key: Key,
+    /// How many calls without a credential the upstream has refused in a row.
+    pub anonymous_refusals: AtomicU32,
+    preflights: OnceLock<GateLayer>,
 }
 
 impl Router {
     pub fn new(table: Table, trust_forwarded: bool, counters: &Arc<Counters>) -> Self {
-        let Table { mut routes, edge } = table;
+        Self::with_origins(table, trust_forwarded, counters, &Arc::default())
+    }
+
+    /// The router that takes this one's place.
+    pub fn reloaded(&self, table: Table, trust_forwarded: bool, counters: &Arc<Counters>) -> Self {
+        let origins = self.destinations.first().map(|to| to.origins.clone()).unwrap_or_default();
+        Self::with_origins(table, trust_forwarded, counters, &origins)
+    }
+
+    fn with_origins(
+        table: Table,
+        trust_forwarded: bool,
+        counters: &Arc<Counters>,
+        origins: &Arc<AllowedOrigins>,
+    ) -> Self {
+        let Table { mut routes, edge, hosts } = table;
         routes.sort_by_key(|route| route.matcher.rank());
         let prepare = |route: Arc<Route>| {
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
-
             Arc::new(Destination {
-                layer: gate.map(|gate| layer(gate.clone(), route.clone()).pauses(route.pauses)),
+                layer: gate.map(|gate| layer(gate.clone(), route.clone())),
                 edge: gate.and(edge.clone()),
                 call_timeout: call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
                 trust_forwarded,
                 counters: counters.clone(),
+                origins: origins.clone(),
+                upstream_key: route.upstream.url().address().into(),
+                anonymous_refusals: AtomicU32::new(0),
+                preflights: OnceLock::new(),
                 route,
             })
         };
-        Self(routes.into_iter().map(Arc::new).map(prepare).collect())
+        Self { destinations: routes.into_iter().map(Arc::new).map(prepare).collect(), hosts }
     }
 
+    pub fn hosts(&self) -> &AllowedHosts {
+        &self.hosts
+    }
+
+    /// The route of a call. A browser's preflight goes where the call that it announces would.
     pub fn find(&self, head: &Parts, path: &Path<'_>) -> Option<Arc<Destination>> {
-        self.0.iter().find(|to| to.route.matcher.matches(head, path, to.layer.is_none())).cloned()
+        let announced = cors::preflight_method(&head.method, &head.headers);
+        let mut there = (self.destinations.iter())
+            .filter(|to| to.route.matcher.takes_url(head, path, to.layer.is_none()));
+        let found = there.find(|to| match &announced {
+            Some(method) => to.route.matcher.takes_preflight(method, &head.headers),
+            None => to.route.matcher.takes_request(head),
+        });
+        found.cloned()
+    }
+}
+
+impl Destination {
+    /// The gate of this route's preflights, if its calls have one.
+    ///
+    /// A preflight must neither spend the rate nor be refused for a full gate, or the page could
+    /// not even learn why. So they have slots of their own, and no more than the calls have.
+    pub fn preflight_layer(&self) -> Option<&GateLayer> {
+        let gate = self.route.gate.as_ref()?;
+        Some(self.preflights.get_or_init(|| {
+            let limit = gate.stats().limit.clamp(1, MOST_PREFLIGHTS);
+            let preflights = Gate::builder("preflights").limit(limit).build();
+            GateLayer::new(preflights.expect("the name and the limit are valid"))
+        }))
     }
 }
 
@@ -52,6 +118,7 @@ fn layer(gate: Gate, route: Arc<Route>) -> GateLayer {
     let path = route.matcher.path.to_string();
     GateLayer::new(gate).classify(move |head, call| {
         let label = [head.method.as_str(), " ", &path].concat();
-        Some(Caller::of(&route, &head.headers).describe(call.weight(route.weight)).label(label))
+        let caller = Caller::of(&route, &head.uri, &head.headers);
+        Some(caller.describe(call.weight(route.weight)).label(label))
     })
 }

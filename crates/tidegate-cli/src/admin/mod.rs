@@ -5,12 +5,14 @@ mod status;
 
 use std::{future::ready, net::SocketAddr};
 
-use http::{Method, StatusCode};
+use http::StatusCode;
+use tidegate_http::AllowedHosts;
 use tidegate_lab::{
     pages,
     server::{self, Response, respond, text},
 };
 use tidegate_proxy::ProxyStats;
+use tokio::sync::watch;
 
 use crate::{flags, gates::Gates, listener};
 
@@ -20,6 +22,8 @@ pub struct AdminFlags {
     /// Its address.
     #[arg(long, value_name = "ADDR", value_parser = flags::address, help = Self::HELP)]
     pub admin: Option<SocketAddr>,
+    #[command(flatten)]
+    hosts: flags::HostFlags,
 }
 
 impl AdminFlags {
@@ -45,13 +49,15 @@ pub struct Reloads {
 }
 
 /// Starts the listener in the background, if there is an address for it.
-pub async fn start(address: Option<SocketAddr>, gates: &Gates) -> anyhow::Result<()> {
-    start_with(address, gates, || None).await.map(drop)
+pub async fn start(flags: &AdminFlags, gates: &Gates) -> anyhow::Result<()> {
+    let hosts = flags.admin.map(|address| flags.hosts.at(address)).unwrap_or_default();
+    start_with(flags.admin, watch::channel(hosts).1, gates, || None).await.map(drop)
 }
 
-/// [`start`] with the proxy's figures. Returns the address that it got.
+/// [`start`] with the proxy's figures, and `hosts` that a reload may change. Returns the address that it got.
 pub async fn start_with(
     address: Option<SocketAddr>,
+    hosts: watch::Receiver<AllowedHosts>,
     gates: &Gates,
     sidecar: impl Fn() -> Option<Sidecar> + Clone + Send + 'static,
 ) -> anyhow::Result<Option<SocketAddr>> {
@@ -59,15 +65,13 @@ pub async fn start_with(
     let (listener, gates) = (listener::listen("admin", address).await?, gates.clone());
     let address = listener.local_addr()?;
     tokio::spawn(server::serve(listener, move |request| {
-        ready(answer(request.method(), request.uri().path(), &gates, sidecar().as_ref()))
+        let refusal = server::refusal(&request, &hosts.borrow());
+        ready(refusal.unwrap_or_else(|| answer(request.uri().path(), &gates, sidecar().as_ref())))
     }));
     Ok(Some(address))
 }
 
-fn answer(method: &Method, path: &str, gates: &Gates, sidecar: Option<&Sidecar>) -> Response {
-    if let Some(refusal) = server::unless_reading(method) {
-        return refusal;
-    }
+fn answer(path: &str, gates: &Gates, sidecar: Option<&Sidecar>) -> Response {
     match path {
         "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if gates.is_closed() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),

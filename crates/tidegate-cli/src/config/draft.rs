@@ -1,6 +1,6 @@
 //! Putting routes and gates together, and the checks that involve both.
 
-use super::{Config, Matching, RoutePlan, Server, gates::outwards, mistake::Problem, upstream};
+use super::{Config, Matching, RoutePlan, Server, gates::outwards, mistake::Problem};
 use crate::{
     gates::{Defaults, Door, Plan, most},
     mcp::ToolFlags,
@@ -26,10 +26,8 @@ impl Draft {
                 format!("and the other conditions are those of route number {}", same + 1);
             return Err(Problem::new("path", problem));
         }
-        let door = Door {
-            route: Matching(route).to_string(),
-            upstream: upstream::authority(&route.upstream),
-        };
+        let door =
+            Door { route: Matching(route).to_string(), upstream: route.upstream.url().address() };
         match (self.gates().iter().position(|plan| Some(&plan.name) == gate.as_ref()), tools) {
             (None, None) => {}
             (None, Some(_)) => return Err(Problem::new("protocol", "mcp needs a gate")),

@@ -10,7 +10,7 @@ use super::mistake::Flaw;
 #[derive(Default)]
 pub(super) struct Expansions(Vec<Expansion>);
 
-struct Expansion {
+pub(super) struct Expansion {
     span: Range<usize>,
     name: String,
     value: String,
@@ -63,11 +63,15 @@ impl Expansions {
         Ok(out + text)
     }
 
+    /// Those that were made in this part of the file.
+    pub fn within(&self, part: &Range<usize>) -> impl Iterator<Item = &Expansion> + use<'_> {
+        let Range { start, end } = *part;
+        self.0.iter().filter(move |found| found.span.start < end && start < found.span.end)
+    }
+
     /// Puts the variables' names back wherever a message about their string quotes their values.
     pub fn conceal(&self, mut flaw: Flaw) -> Flaw {
-        let overlaps =
-            |span: &Range<usize>| span.start < flaw.span.end && flaw.span.start < span.end;
-        for Expansion { name, value, .. } in self.0.iter().filter(|found| overlaps(&found.span)) {
+        for Expansion { name, value, .. } in self.within(&flaw.span) {
             let (name, quoted) = (format!("${{{name}}}"), format!("{value:?}"));
             flaw.message = flaw.message.replace(&quoted, &name);
             // Anything shorter is no secret, and would match the message's own words.

@@ -51,7 +51,7 @@ impl Config {
 
         let mut expansions = Expansions::default();
         let config = parse(&text, &mut expansions)
-            .and_then(|root| assemble(&root, path.parent().unwrap_or(path), flags));
+            .and_then(|root| assemble(&root, &expansions, path.parent().unwrap_or(path), flags));
         Ok(config.map_err(|flaw| Mistake::new(path, &text, expansions.conceal(flaw)))?)
     }
 }
@@ -71,7 +71,12 @@ fn parse<'a>(text: &'a str, expansions: &mut Expansions) -> Result<Spanned<DeVal
     Ok(root)
 }
 
-fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Result<Config, Flaw> {
+fn assemble(
+    root: &Spanned<DeValue<'_>>,
+    expansions: &Expansions,
+    folder: &Path,
+    flags: ServerKeys,
+) -> Result<Config, Flaw> {
     let top = Kind::Top.open(root)?;
     for (key, value) in top.entries() {
         let (list, table) = (value.get_ref().as_array(), value.get_ref().as_table());
@@ -82,7 +87,9 @@ fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Re
             ));
         }
     }
-    let server = flags.or(top.read()?).check().map_err(|problem| top.locate(problem))?;
+    let mut keys: ServerKeys = top.read()?;
+    keys.hosts = top.read()?;
+    let server = flags.or(keys).check().map_err(|problem| top.locate(problem))?;
 
     let mut store = store::Options::default();
     if let Some(value) = top.value("store") {
@@ -112,7 +119,7 @@ fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Re
     })?;
     let mut draft = Draft::new(server, store, gates);
     for table in tables {
-        add_route(&Kind::Route.open(table)?, &mut draft, &mut upstreams)?;
+        add_route(&Kind::Route.open(table)?, expansions, &mut draft, &mut upstreams)?;
     }
     let at_store = top.value("store").map_or(0..0, Spanned::span);
     draft.finish().map_err(|error| Flaw::new(at_store, format!("{error:#}")))
@@ -120,6 +127,7 @@ fn assemble(root: &Spanned<DeValue<'_>>, folder: &Path, flags: ServerKeys) -> Re
 
 fn add_route<'a>(
     section: &Section<'a>,
+    expansions: &Expansions,
     draft: &mut Draft,
     upstreams: &mut Upstreams<'a>,
 ) -> Result<(), Flaw> {
@@ -130,7 +138,10 @@ fn add_route<'a>(
         let upstream = upstreams.find(value("upstream").and_then(DeValue::as_str))?;
         let mut route = Route::new(Matcher::default(), upstream, None);
         keys.apply(&mut route)?;
-        calls.apply(&mut route);
+        // Whatever its name, a header whose value is kept out of the file is likely a secret.
+        let mut set = value("set_headers").and_then(DeValue::as_table).into_iter().flatten();
+        route.adds_credential |= set.any(|(_, value)| expansions.within(&value.span()).count() > 0);
+        calls.apply(&mut route)?;
         let gate = gate(value("gate"), draft.gates())?.map(|plan| plan.name.clone());
         draft.add(RoutePlan { route, gate, tools: calls.tools(tools.into())? })
     };

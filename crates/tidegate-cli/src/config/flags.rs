@@ -87,10 +87,11 @@ impl ProxyFlags {
         let everything = PathPrefix::default();
         ensure!(!exempt.contains(&everything), "--exempt / would leave nothing for the gate");
 
+        let mut any_path = Route::new(Matcher::default(), upstream, None);
+        calls.apply(&mut any_path).map_err(|problem| as_flag("", &problem))?;
         let route = |path, gate, tools| {
-            let mut route =
-                Route::new(Matcher { path, ..Matcher::default() }, upstream.clone(), None);
-            calls.apply(&mut route);
+            let route =
+                Route { matcher: Matcher { path, ..Matcher::default() }, ..any_path.clone() };
             RoutePlan { route, gate, tools }
         };
         let name = Some(plan.name.clone());

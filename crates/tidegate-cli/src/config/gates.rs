@@ -15,7 +15,7 @@ const DEEPEST: usize = 16;
 
 #[derive(serde::Deserialize, Default)]
 #[serde(default)]
-pub(super) struct Place {
+pub(super) struct NestingKeys {
     within: Option<String>,
 }
 
@@ -34,7 +34,7 @@ pub(super) fn read(gates: &Spanned<DeValue<'_>>, taken: Option<&str>) -> Result<
         if Some(*name.get_ref()) == taken {
             return Err(at_name("this name is taken by `edge_limit`".into()));
         }
-        let within = section.read::<Place>()?.within;
+        let within = section.read::<NestingKeys>()?.within;
         found
             .push((Plan::new(name.get_ref(), settings, within.as_deref().map(str::trim)), section));
     }

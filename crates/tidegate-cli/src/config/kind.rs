@@ -4,14 +4,14 @@ use tidegate::Settings;
 use toml::{Spanned, de::DeValue};
 
 use super::{
-    gates::Place,
+    gates::NestingKeys,
     mistake::Flaw,
     route::{CallKeys, RouteKeys, ToolKeys},
     section::{Section, fields, no_such},
     server::ServerKeys,
     upstream::UpstreamKeys,
 };
-use crate::{spelling::meant, store};
+use crate::{flags::HostFlags, spelling::meant, store};
 
 /// The kinds of table.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,11 +38,13 @@ impl Kind {
 
     fn keys(self) -> Vec<&'static str> {
         let parts: &[&[&str]] = match self {
-            Self::Top => {
-                &[&["version", "gates", "routes", "upstreams", "store"], fields::<ServerKeys>()]
-            }
+            Self::Top => &[
+                &["version", "gates", "routes", "upstreams", "store"],
+                fields::<ServerKeys>(),
+                fields::<HostFlags>(),
+            ],
             Self::Store => &[fields::<store::Options>()],
-            Self::Gate => &[fields::<Settings>(), fields::<Place>()],
+            Self::Gate => &[fields::<Settings>(), fields::<NestingKeys>()],
             Self::Upstream => &[fields::<UpstreamKeys>()],
             Self::Route => &[
                 &["upstream", "gate"],

@@ -8,6 +8,7 @@ mod environment;
 mod file;
 mod flags;
 mod gates;
+mod headers;
 mod kind;
 mod mistake;
 mod route;
@@ -16,13 +17,14 @@ mod server;
 mod upstream;
 mod value;
 
-use std::{collections::HashMap, fmt};
+use std::{collections::HashMap, fmt, net::SocketAddr};
 
 use anyhow::{bail, ensure};
 pub use flags::ProxyFlags;
 pub use mistake::Mistake;
 pub use server::Server;
 use tidegate::Gate;
+use tidegate_http::{AllowedHosts, HostPattern};
 use tidegate_mcp::McpLayer;
 use tidegate_proxy::{Route, Table};
 
@@ -64,7 +66,18 @@ impl Config {
         Table {
             routes: self.routes.iter().map(route).collect(),
             edge: self.server.edge.as_ref().map(|edge| find(&edge.name)),
+            hosts: self.hosts_at(self.server.listen),
         }
+    }
+
+    /// The names that the admin listener answers to.
+    pub fn admin_hosts(&self) -> AllowedHosts {
+        self.server.admin.map(|address| self.hosts_at(address)).unwrap_or_default()
+    }
+
+    fn hosts_at(&self, listener: SocketAddr) -> AllowedHosts {
+        let named = self.routes.iter().filter_map(|plan| plan.route.matcher.host.clone());
+        self.server.hosts.clone().and(named).at(listener.ip())
     }
 
     /// Fails if going from this config to `next` takes a restart.
@@ -129,7 +142,7 @@ impl fmt::Display for Matching<'_> {
         if !methods.is_empty() {
             write!(f, "{} ", methods.join(","))?;
         }
-        write!(f, "{}{}", matcher.host.as_deref().unwrap_or(""), matcher.path)?;
+        write!(f, "{}{}", matcher.host.as_ref().map_or("", HostPattern::as_str), matcher.path)?;
         matcher.headers.iter().try_for_each(|(name, _)| write!(f, " with {name}"))
     }
 }

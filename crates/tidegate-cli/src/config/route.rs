@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, Method, Uri};
 use tidegate::{Limit, text};
 use tidegate_proxy::{KeySource, Matcher, PathPrefix, Route};
 
-use super::{mistake::Problem, value};
+use super::{headers, mistake::Problem, value};
 use crate::mcp::ToolFlags;
 
 /// How a route treats its calls.
@@ -22,6 +22,9 @@ pub struct CallKeys {
     #[arg(long, value_name = "NAME")]
     #[serde(deserialize_with = "value::parsed")]
     key_header: Option<Header>,
+    /// Where that header holds a JWT, the claim that says whose call it is, as in sub
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    key_claim: Option<String>,
     /// A header in which callers may state a priority. Higher goes first
     #[arg(long, value_name = "NAME", hide_short_help = true)]
     #[serde(deserialize_with = "value::parsed")]
@@ -57,15 +60,24 @@ impl CallKeys {
         Ok(self.is_mcp().then_some(tools))
     }
 
-    pub(super) fn apply(&self, route: &mut Route) {
+    pub(super) fn apply(&self, route: &mut Route) -> Result<(), Problem> {
         if let Some(Header(name)) = self.key_header.clone() {
             route.key = name.map_or(KeySource::None, KeySource::Header);
+        }
+        route.key_claim = self.key_claim.as_ref().map(|name| name.trim().into());
+        match route.key_claim.as_deref() {
+            Some("") => return Err(Problem::new("key_claim", "must be a claim's name, as in sub")),
+            Some(_) if route.key == KeySource::None => {
+                return Err(Problem::new("key_claim", "does nothing where calls have no key"));
+            }
+            _ => {}
         }
         route.priority_header = self.priority_header.clone().and_then(|header| header.0);
         let pauses = route.pauses.on_503(self.pause_on_503);
         route.pauses = self.max_pause.map_or(pauses, |most| pauses.max_pause(most));
         route.hold_upgrades = self.hold_upgrades;
         route.preserve_host = self.preserve_host;
+        Ok(())
     }
 }
 
@@ -137,15 +149,19 @@ pub(super) struct RouteKeys {
     #[serde(deserialize_with = "text::optional_count")]
     weight: Option<usize>,
     set_headers: BTreeMap<String, String>,
+    remove_headers: Vec<String>,
+    strip_prefix: bool,
+    allowed_origins: Vec<String>,
 }
 
 impl RouteKeys {
     pub fn apply(self, route: &mut Route) -> Result<(), Problem> {
         route.matcher = Matcher {
             path: self.path.unwrap_or_default(),
-            host: self.host.as_deref().map(host).transpose()?,
+            host: (self.host.map(|host| host.parse()).transpose())
+                .map_err(|why| Problem::new("host", why))?,
             methods: self.methods.as_deref().map(methods).transpose()?.unwrap_or_default(),
-            headers: headers("headers", &self.headers)?,
+            headers: headers::with_values("headers", &self.headers)?,
         };
         route.priority = self.priority.unwrap_or(route.priority);
         route.weight = self.weight.unwrap_or(1);
@@ -155,25 +171,29 @@ impl RouteKeys {
                 "must be more than zero: `gate = false` exempts a route",
             ));
         }
-        route.set_headers = headers("set_headers", &self.set_headers)?.into_iter().collect();
-        let framing = ["connection", "content-length", "transfer-encoding", "upgrade"];
-        match framing.into_iter().find(|name| route.set_headers.contains_key(*name)) {
-            Some(name) => {
-                Err(Problem::new("set_headers", format!("cannot set {name}: the proxy does")))
-            }
-            None => Ok(()),
-        }
+        route.set_headers = headers::to_set(&self.set_headers)?;
+        route.adds_credential = route.set_headers.keys().any(headers::is_credential);
+        route.remove_headers = headers::to_remove(&self.remove_headers)?;
+        route.strip_prefix = self.strip_prefix;
+        route.allowed_origins =
+            self.allowed_origins.iter().map(|text| origin(text)).collect::<Result<_, _>>()?;
+        Ok(())
     }
 }
 
-fn host(text: &str) -> Result<String, Problem> {
-    let host = text.trim().trim_end_matches('.').to_ascii_lowercase();
-    let name = host.strip_prefix("*.").unwrap_or(&host);
-    match name.parse::<http::uri::Authority>() {
-        Ok(parsed) if parsed.host() == name && !name.contains(['*', ',']) => Ok(host),
+/// As a browser writes it in `Origin`: with no final slash, and no port that is its scheme's own.
+fn origin(text: &str) -> Result<String, Problem> {
+    let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let url = text.parse::<Uri>().ok().filter(|url| url.path() == "/" && url.query().is_none());
+    match url.as_ref().and_then(|url| Some((url.scheme_str()?, url.host()?, url.port_u16()))) {
+        Some((scheme @ "http", host, Some(80)) | (scheme @ "https", host, Some(443))) => {
+            Ok(format!("{scheme}://{host}"))
+        }
+        Some(_) if !text.contains(['*', '@']) => Ok(text),
+        _ if text == "*" => Ok(text),
         _ => Err(Problem::new(
-            "host",
-            "must be one name with no scheme or port, as in api.example.com or *.example.com",
+            "allowed_origins",
+            "must list schemes with hosts, as in [\"https://app.example.com\"], or be [\"*\"]",
         )),
     }
 }
@@ -191,25 +211,4 @@ fn methods(names: &[String]) -> Result<Vec<Method>, Problem> {
     methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
     methods.dedup();
     Ok(methods)
-}
-
-/// In a fixed order too. Any value may be a credential.
-fn headers(
-    key: &'static str,
-    given: &BTreeMap<String, String>,
-) -> Result<Vec<(HeaderName, HeaderValue)>, Problem> {
-    let mut headers = Vec::new();
-    for (name, value) in given {
-        let name: HeaderName = (name.trim().parse())
-            .map_err(|_| Problem::new(key, "has a key that is not a header's name"))?;
-        let mut value = HeaderValue::from_str(value.trim())
-            .map_err(|_| Problem::new(key, format!("has a control character in {name}")))?;
-        value.set_sensitive(true);
-        headers.push((name, value));
-    }
-    headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
-    match headers.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(Problem::new(key, format!("names {} twice", pair[0].0))),
-        None => Ok(headers),
-    }
 }

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, num::NonZeroUsize, ops::RangeInclusive, time::Duration};
 
 use tidegate::{Limit, PolicyKind, Settings, text};
+use tidegate_http::AllowedHosts;
 use tidegate_proxy::ServerOptions;
 
 use super::{mistake::Problem, value};
@@ -64,6 +65,9 @@ pub struct ServerKeys {
     /// Add to a caller's Forwarded and X-Forwarded-* headers instead of replacing them
     #[arg(long, hide_short_help = true)]
     trust_forwarded: bool,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) hosts: flags::HostFlags,
 }
 
 /// The same, checked and with defaults.
@@ -74,6 +78,7 @@ pub struct Server {
     pub admin: Option<SocketAddr>,
     /// How long running calls get after SIGTERM.
     pub shutdown_grace: Duration,
+    pub(super) hosts: AllowedHosts,
     options: ServerOptions,
     given_connections: Option<usize>,
     pub(super) edge: Option<Plan>,
@@ -131,6 +136,7 @@ impl ServerKeys {
             idle_timeout: self.idle_timeout.or(other.idle_timeout),
             stall_timeout: self.stall_timeout.or(other.stall_timeout),
             trust_forwarded: self.trust_forwarded || other.trust_forwarded,
+            hosts: if self.hosts.allowed_hosts.is_empty() { other.hosts } else { self.hosts },
         }
     }
 
@@ -165,6 +171,8 @@ impl ServerKeys {
             listen,
             admin: self.admin,
             shutdown_grace: self.shutdown_grace.unwrap_or(DEFAULT_GRACE),
+            hosts: AllowedHosts::parse(&self.hosts.allowed_hosts)
+                .map_err(|why| Problem::refused("allowed_hosts", format!("each {why}")))?,
             options,
             given_connections: self.max_connections,
             edge: self.edge_limit.map(edge).transpose()?,

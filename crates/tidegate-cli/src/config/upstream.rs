@@ -75,7 +75,7 @@ impl UpstreamKeys {
             let key = error.setting().trim_start_matches("client_");
             Problem::refused(if key == "upstream" { "url" } else { key }, &error)
         })?;
-        if is_local(&authority(&upstream), listen) {
+        if is_local(&upstream.url().address(), listen) {
             let problem = format!("is the proxy's own address, {listen}: listen on another port");
             return Err(Problem::new("url", problem));
         }
@@ -83,13 +83,8 @@ impl UpstreamKeys {
     }
 }
 
-/// `HOST:PORT`, which is the same for all the base paths of one dependency.
-pub(super) fn authority(upstream: &Upstream) -> String {
-    upstream.to_string().split('/').nth(2).unwrap_or_default().to_lowercase()
-}
-
 fn is_local(authority: &str, listen: SocketAddr) -> bool {
-    let address = authority.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
+    let address = authority.parse::<SocketAddr>();
     let reaches = |ip: IpAddr| {
         ip == listen.ip() || (listen.ip().is_unspecified() && ip == Ipv4Addr::LOCALHOST)
     };

@@ -83,14 +83,12 @@ pub fn announce(fact: impl Display) {
 }
 
 impl Logs {
-    /// Reports the error that ends the process.
-    pub fn fatal(self, error: &anyhow::Error) {
+    /// Reports the error that ends the process. People also get `excerpt`, which shows where it is.
+    pub fn fatal(self, error: &anyhow::Error, excerpt: &str) {
         if self.format == Format::Json {
             return tracing::error!(target: PACED, "{error:#}");
         }
         drop(self);
-        let mistake = error.downcast_ref::<crate::config::Mistake>();
-        let excerpt = mistake.map_or("", crate::config::Mistake::excerpt);
         // With standard error gone there is nobody left to tell.
         let _ = write!(std::io::stderr(), "error: {error:#}\n{excerpt}");
     }

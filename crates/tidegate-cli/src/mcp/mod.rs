@@ -46,7 +46,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         inner.insert(name.clone(), gates.open(&name, &settings, Some(&gate))?);
     }
     let tools = args.tools.tools(&gate, |name| inner[name].clone());
-    admin::start(args.admin.admin, &gates).await?;
+    admin::start(&args.admin, &gates).await?;
 
     let (program, words) = args.command.split_first().context("the server's command is missing")?;
     let mut server = Command::new(program);

@@ -118,7 +118,9 @@ impl Proxy {
     /// Routes new calls by `table`. Running and waiting calls keep the route that they have.
     pub fn reload(&self, table: Table) {
         let Shared { options, router, counters, .. } = &*self.shared;
-        let new = Router::new(table, options.trust_forwarded, counters);
+        let old = router.read().expect("nothing panics under this lock");
+        let new = old.reloaded(table, options.trust_forwarded, counters);
+        drop(old);
         *router.write().expect("nothing panics under this lock") = new;
     }
 

@@ -1,6 +1,6 @@
 //! An upstream's address, and the mapping between its URLs and ours.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use http::{
     HeaderValue, Uri,
@@ -42,34 +42,88 @@ impl UpstreamUrl {
         uri.path_and_query(path).build().expect("it has all three parts")
     }
 
-    /// Turns a caller's target into the path and query to ask the upstream for.
-    pub(crate) fn rebase(&self, target: &mut Uri) -> Result<(), InvalidUri> {
-        if target.authority().is_none() && (self.base.is_empty() || target.path() == "*") {
+    /// `HOST:PORT`, written in one way however the URL spells them. It is the same for all the base
+    /// paths of one server.
+    pub fn address(&self) -> String {
+        format!("{}:{}", canonical_host(&self.authority), self.port())
+    }
+
+    fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(default_port(self.is_https()))
+    }
+
+    /// Turns a caller's target, less the first `skipped` bytes of its path, into the path and query
+    /// to ask the upstream for.
+    pub(crate) fn rebase(&self, target: &mut Uri, skipped: usize) -> Result<(), InvalidUri> {
+        let is_unchanged = (self.base.is_empty() && skipped == 0) || target.path() == "*";
+        if target.authority().is_none() && is_unchanged {
             return Ok(());
         }
+        let path = match &target.path()[skipped..] {
+            "" if self.base.is_empty() => "/",
+            path => path,
+        };
         let query = target.query().map_or(["", ""], |query| ["?", query]);
-        let joined = [&self.base, target.path(), query[0], query[1]].concat();
-        *target = Uri::try_from(joined)?;
+        *target = Uri::try_from([&self.base, path, query[0], query[1]].concat())?;
         Ok(())
     }
 
-    /// The path by which a caller reaches `location`, if that is at this upstream.
-    pub(crate) fn localize(&self, location: &HeaderValue) -> Option<HeaderValue> {
+    /// The path by which a caller reaches `location`, if that is at this upstream. `prefix` is what
+    /// the route takes off a call's path.
+    pub(crate) fn localize(&self, location: &HeaderValue, prefix: &str) -> Option<HeaderValue> {
         let location = location.to_str().ok()?;
-        let path = match location.split_once("://") {
-            // By either scheme: a server that believes `X-Forwarded-Proto` names ours.
-            Some(("http" | "https", rest)) => rest.strip_prefix(self.authority.as_str())?,
-            _ => location,
-        };
+        let path = self.path_of(location)?;
         let local = path.strip_prefix(&self.base)?;
-        let slash = match local.as_bytes() {
+        // A server that reads `X-Forwarded-Prefix` has put it back itself.
+        let has_prefix = (local.strip_prefix(prefix))
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
+        let lead = match local.as_bytes() {
             // To a browser, these would name another host.
             [b'/', b'/' | b'\\', ..] => return None,
-            [b'/', ..] => "",
-            [] | [b'?' | b'#', ..] if local != location => "/",
+            [b'/', ..] if has_prefix => "",
+            [b'/', ..] => prefix,
+            [] | [b'?' | b'#', ..] if local == location => return None,
+            [] | [b'?' | b'#', ..] if prefix.is_empty() => "/",
+            [] | [b'?' | b'#', ..] => prefix,
             _ => return None,
         };
-        HeaderValue::try_from([slash, local].concat()).ok()
+        HeaderValue::try_from([lead, local].concat()).ok()
+    }
+
+    /// What follows the authority in `url`, which may be relative. `None` if it is another server's.
+    fn path_of<'a>(&self, url: &'a str) -> Option<&'a str> {
+        let (is_https, rest) = match url.split_once("//") {
+            Some(("", rest)) => (self.is_https(), rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http:") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https:") => (true, rest),
+            _ => return Some(url),
+        };
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let authority: Authority = authority.parse().ok()?;
+        let has_our_port = match authority.port_u16() {
+            Some(port) => port == self.port(),
+            // By either scheme: a server that believes `X-Forwarded-Proto` names ours.
+            None => [is_https, self.is_https()].map(default_port).contains(&self.port()),
+        };
+        (has_our_port && canonical_host(&authority) == canonical_host(&self.authority))
+            .then_some(path)
+    }
+}
+
+fn default_port(is_https: bool) -> u16 {
+    if is_https { 443 } else { 80 }
+}
+
+/// In lower case and without a final dot. The usual names of this machine are all `127.0.0.1`.
+fn canonical_host(authority: &Authority) -> String {
+    let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    match name.parse().map(|address: IpAddr| address.to_canonical()) {
+        Ok(IpAddr::V6(address)) if !address.is_loopback() && !address.is_unspecified() => {
+            format!("[{address}]")
+        }
+        Ok(IpAddr::V4(address)) if !address.is_unspecified() => address.to_string(),
+        Err(_) if name != "localhost" => name,
+        _ => "127.0.0.1".into(),
     }
 }
 

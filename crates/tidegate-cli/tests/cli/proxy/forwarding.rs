@@ -1,7 +1,10 @@
 //! What the upstream and the caller each see of the other.
 
-use super::peer::{Listener, OK, Peer, configured, with};
-use crate::harness::{Dependency, Tidegate, get, send};
+use bytes::Bytes;
+use http::{Request, Response};
+
+use super::peer::{Listener, OK, Peer, configured, holds, with};
+use crate::harness::{Dependency, Tidegate, full, get, send};
 
 fn lines(head: &str) -> Vec<&str> {
     let mut lines: Vec<_> = head.lines().skip(1).filter(|line| !line.is_empty()).collect();
@@ -12,7 +15,8 @@ fn lines(head: &str) -> Vec<&str> {
 #[tokio::test]
 async fn hop_by_hop_headers_stop_here_and_forwarding_headers_start_here() {
     let upstream = Listener::bind().await;
-    let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let (_proxy, address) =
+        Tidegate::proxy(&upstream.url(), "--limit 1 --allowed-host front").await;
     let head = "GET /a%2Fb//c?x=%20&y HTTP/1.1\r\nHost: front:81\r\nConnection: keep-alive, X-Hop, Host\r\n\
         X-Hop: 1\r\nKeep-Alive: timeout=5\r\nProxy-Authorization: Basic eA==\r\nTE: gzip\r\n\
         X-Forwarded-For: 10.0.0.1\r\nX-Forwarded-Proto: https\r\nX-Real-IP: 10.0.0.1\r\n\
@@ -54,7 +58,7 @@ async fn hop_by_hop_headers_stop_here_and_forwarding_headers_start_here() {
 #[tokio::test]
 async fn a_trusted_caller_s_forwarding_headers_are_added_to() {
     let dependency = Dependency::start().await;
-    let flags = "--limit 1 --trust-forwarded --preserve-host";
+    let flags = "--limit 1 --trust-forwarded --preserve-host --allowed-host front";
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
     let sent = [("host", "front"), ("x-forwarded-for", "10.0.0.1"), ("x-forwarded-proto", "https")];
     send(address, with("/", &sent)).await;
@@ -70,7 +74,7 @@ async fn an_offer_of_h2c_on_a_post_is_ignored_and_the_host_is_the_upstream_s() {
     let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
     // As Java's HttpClient writes it.
     let text = "POST /api/chat HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nContent-Length: 2\r\n\
-        Host: gateway:8080\r\nHTTP2-Settings: AAEAAEAAAAIAAAABAAMAAABkAAQBAAAAAAUAAEAA\r\nUpgrade: h2c\r\n\r\n{}";
+        Host: localhost:8080\r\nHTTP2-Settings: AAEAAEAAAAIAAAABAAMAAABkAAQBAAAAAAUAAEAA\r\nUpgrade: h2c\r\n\r\n{}";
     let mut caller = Peer::call(address, &text.repeat(2)).await;
     let mut server = upstream.accept().await;
     for _ in 0..2 {
@@ -90,6 +94,9 @@ async fn a_base_path_is_added_to_calls_and_taken_off_redirects() {
     for (location, expected) in [
         (format!("{url}/base/next?x"), "/next?x".to_owned()),
         (format!("{url}/base"), "/".into()),
+        (format!("{}/base/next", url.to_uppercase()), "/next".into()),
+        (format!("{}/base/next", url.replace("http://127.0.0.1", "//LocalHost")), "/next".into()),
+        (format!("{url}0/base/next"), format!("{url}0/base/next")),
         ("/base/next".into(), "/next".into()),
         ("next".into(), "next".into()),
         (format!("{url}/basement"), format!("{url}/basement")),
@@ -171,8 +178,88 @@ async fn requests_that_are_not_for_a_reverse_proxy_are_refused_by_name() {
     }
     // A full URL names a route's host, and never where the call goes.
     let mut caller =
-        Peer::call(address, "GET http://named/x HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
+        Peer::call(address, "GET http://named.localhost/x HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            .await;
     assert_eq!(caller.status().await, 200);
     assert_eq!(dependency.seen().paths, ["/x"]);
-    assert_eq!(dependency.seen().headers[0]["x-forwarded-host"], "named");
+    assert_eq!(dependency.seen().headers[0]["x-forwarded-host"], "named.localhost");
+}
+
+#[tokio::test]
+async fn a_call_that_has_waited_still_has_the_headers_that_it_signed() {
+    let dependency = Dependency::start().await;
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
+    let _first = Peer::get(address, "/hold").await;
+    holds(&proxy, 1, 0).await;
+    let signed = [
+        ("x-stainless-read-timeout", "600"),
+        ("x-stainless-timeout", "600"),
+        ("accept-encoding", "gzip, br"),
+        ("max-forwards", "3"),
+    ];
+    let second = tokio::spawn(send(address, with("/", &signed)));
+    holds(&proxy, 1, 1).await;
+    dependency.release_all();
+    assert_eq!(second.await.unwrap().status, 200);
+    for (name, value) in signed {
+        assert_eq!(dependency.seen().headers[1][name], value);
+    }
+}
+
+#[tokio::test]
+async fn max_forwards_counts_down_and_ends_here_at_zero() {
+    let dependency = Dependency::start().await;
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
+    for (method, hops, status) in
+        [("OPTIONS", "0", 200), ("TRACE", "0", 501), ("OPTIONS", "1", 200), ("TRACE", "5", 200)]
+    {
+        let request = Request::builder().method(method).header("max-forwards", hops);
+        assert_eq!(send(address, request.body(Bytes::new()).unwrap()).await.status, status);
+    }
+    let passed_on = dependency.seen().headers.into_iter().map(|seen| seen["max-forwards"].clone());
+    assert_eq!(passed_on.collect::<Vec<_>>(), ["0", "4"]);
+}
+
+#[tokio::test]
+async fn removed_headers_still_say_whose_call_it_is() {
+    let dependency = Dependency::start().await;
+    let (url, gate) = (dependency.url(), "gates.a = { limit = 4, key_limit = 1, policy = 'shed' }");
+    let route = "gate = 'a'\nremove_headers = ['Authorization', ' x-forwarded-for ']";
+    let (_proxy, address) =
+        configured(&format!("{gate}\n[[routes]]\nupstream = '{url}'\n{route}")).await;
+    tokio::spawn(send(address, with("/hold", &[("authorization", "a"), ("x-kept", "1")])));
+    dependency.until(|seen| seen.running == 1).await;
+    assert_eq!(send(address, with("/", &[("authorization", "a")])).await.status, 429);
+    assert_eq!(send(address, with("/", &[("authorization", "b")])).await.status, 200);
+    let has = |name| dependency.seen().headers[0].contains_key(name);
+    assert_eq!(["authorization", "x-forwarded-for", "x-kept"].map(has), [false, false, true]);
+}
+
+#[tokio::test]
+async fn a_prefix_is_taken_off_calls_in_any_spelling_and_put_back_on_redirects() {
+    let dependency = Dependency::with(|request, _| async move {
+        let to = request.uri().query().unwrap_or("/").to_owned();
+        Response::builder().status(307).header("location", to).body(full("")).unwrap()
+    })
+    .await;
+    let route = |(path, base)| {
+        let url = dependency.url();
+        format!(
+            "[[routes]]\npath = '{path}'\nupstream = '{url}{base}'\ngate = 'a'\nstrip_prefix = true\n"
+        )
+    };
+    let routes = [("/search/", "/"), ("/files", "/mcp")].map(route).concat();
+    let (_proxy, address) = configured(&format!("gates.a.limit = 1\n{routes}")).await;
+    for (asked, arrives, location) in [
+        ("/search/mcp?/next", "/mcp?/next", "/search/next"),
+        ("/search?/search/known", "/?/search/known", "/search/known"),
+        ("//%53earch/a%2Fb/", "/a%2Fb/", "/search/"),
+        ("/files?/mcp", "/mcp?/mcp", "/files"),
+        ("/files/x?/mcp/y", "/mcp/x?/mcp/y", "/files/y"),
+    ] {
+        assert_eq!(get(address, asked).await.header("location"), location);
+        assert_eq!(dependency.seen().paths.last().unwrap(), arrives);
+    }
+    assert_eq!(dependency.seen().headers[0]["x-forwarded-prefix"], "/search");
+    assert_eq!(get(address, "/search%2Fmcp").await.status, 400);
 }

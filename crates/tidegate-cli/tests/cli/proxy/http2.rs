@@ -63,13 +63,14 @@ async fn a_reset_stream_leaves_the_queue_or_keeps_its_permit() {
 async fn a_request_is_made_fit_for_an_http_1_upstream() {
     let dependency = Dependency::start().await;
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
-    let request = Request::get("http://front/x?y").header("cookie", "a=1").header("cookie", "b=2");
+    let request =
+        Request::get("http://front.localhost/x?y").header("cookie", "a=1").header("cookie", "b=2");
     whole(Http2::connect(address).await.send(request.body(full("")).unwrap())).await;
     let seen = dependency.seen();
     assert_eq!(seen.paths, ["/x?y"]);
     assert_eq!(seen.headers[0]["cookie"], "a=1; b=2");
     assert_eq!(seen.headers[0]["host"], dependency.address.to_string());
-    assert_eq!(seen.headers[0]["x-forwarded-host"], "front");
+    assert_eq!(seen.headers[0]["x-forwarded-host"], "front.localhost");
 }
 
 #[tokio::test]

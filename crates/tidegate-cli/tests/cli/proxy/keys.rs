@@ -1,8 +1,10 @@
 //! Whose call it is: turns, limits, pauses and priorities.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::Response;
+use serde_json::{Value, json};
 
-use super::peer::{Peer, holds, with};
+use super::peer::{Peer, configured, holds, with};
 use crate::harness::{Dependency, Tidegate, full, get, send};
 
 /// Answers `/STATUS` with that status and a hint of an hour, after a hold if the query asks.
@@ -70,10 +72,13 @@ async fn a_429_passes_through_and_pauses_its_key_for_at_most_max_pause() {
 }
 
 #[tokio::test]
-async fn a_caller_without_a_credential_pauses_only_its_like() {
+async fn callers_without_a_credential_pause_only_their_like_and_only_after_three_refusals_in_a_row()
+{
     let dependency = hinting().await;
     let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1").await;
-    get(address, "/429").await;
+    for path in ["/429", "/429", "/200", "/429", "/429", "/429"] {
+        assert_eq!(get(address, path).await.text(), "theirs");
+    }
     assert_eq!(get(address, "/200").await.header("tidegate-reason"), "paused");
     assert_eq!(send(address, with("/200", &[("authorization", "Bearer k")])).await.status, 200);
 }
@@ -114,5 +119,89 @@ async fn a_caller_states_its_priority_only_in_a_header_that_the_route_names() {
         assert_eq!(dependency.seen().paths[1..], order);
         let worded = send(address, with("/", &[("x-rank", "high")])).await;
         assert_eq!(worded.text().contains("x-rank must be a whole number"), !flags.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn one_refusal_pauses_callers_that_share_the_routes_credential() {
+    let url = hinting().await.url();
+    let route = "gate = 'a'\nset_headers = { authorization = 'Bearer ours' }";
+    let (_proxy, address) =
+        configured(&format!("gates.a.limit = 1\n[[routes]]\nupstream = '{url}'\n{route}")).await;
+    get(address, "/429").await;
+    assert_eq!(get(address, "/200").await.header("tidegate-reason"), "paused");
+}
+
+/// Each row is a query and an `Authorization` for a caller, for the same one again and for another.
+async fn assert_callers(flags: &str, rows: &[[(&str, String); 3]]) {
+    let dependency = Dependency::start().await;
+    let flags = format!("--limit 99 --key-limit 1 --policy shed {flags}");
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
+    let call = |path, (query, credential): &(&str, String)| {
+        let headers = [("authorization", credential.as_str())];
+        let headers = if credential.is_empty() { &[][..] } else { &headers };
+        send(address, with(&format!("{path}?{query}"), headers))
+    };
+    for (held, [first, again, other]) in rows.iter().enumerate() {
+        tokio::spawn(call("/hold", first));
+        dependency.until(|seen| seen.running == held + 1).await;
+        assert_eq!(call("/", again).await.status, 429, "{again:?}");
+        assert_eq!(call("/", other).await.status, 200, "{other:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_signature_or_a_query_names_its_caller() {
+    let signed = |form: &str| {
+        [("a", 1), ("a", 2), ("b", 1)]
+            .map(|(who, call)| ("", form.replace("WHO", who).replace("CALL", &call.to_string())))
+    };
+    let in_query = |queries: [&'static str; 3]| queries.map(|query| (query, String::new()));
+    let rows = [
+        signed(
+            "AWS4-HMAC-SHA256 Credential=AKIAWHO/2025010CALL/us-east-1/bedrock/aws4_request, SignedHeaders=host, Signature=CALL",
+        ),
+        signed("SharedKey accountWHO:CALL="),
+        signed("OAuth oauth_consumer_key=\"app\", oauth_nonce=\"CALL\", oauth_token=\"WHO\""),
+        signed("Digest nonce=\"CALL\", username=\"user-WHO\""),
+        in_query(["key=AIza1", "alt=sse&key=AIza1", "key=AIza2"]),
+        in_query(["X-Amz-Credential=A%2F1", "X-Amz-Credential=A%2F2", "X-Amz-Credential=B%2F1"]),
+    ];
+    assert_callers("", &rows).await;
+}
+
+#[tokio::test]
+async fn a_claim_is_one_key_however_often_its_token_is_renewed() {
+    let token = |claims: Value| {
+        ("", format!("Bearer e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())))
+    };
+    let rows = [
+        [("a", 1), ("a", 2), ("b", 1)].map(|(id, iat)| token(json!({"org.id": id, "iat": iat}))),
+        [(7, 1), (7, 2), (8, 1)].map(|(id, iat)| token(json!({"org": {"id": id}, "iat": iat}))),
+        // Without the claim, the whole token is the key.
+        [1, 1, 2].map(|iat| token(json!({"iat": iat}))),
+        ["a.!.c", "a.!.c", "opaque"].map(|text| ("", text.into())),
+    ];
+    assert_callers("--key-claim org.id", &rows).await;
+}
+
+#[tokio::test]
+async fn a_429_pauses_for_as_long_as_its_body_says_and_not_at_all_for_spent_credit() {
+    for (error, reason) in [
+        (json!({"code": 429, "details": [{"retryDelay": "59s"}]}), "paused"),
+        (json!({"code": "insufficient_quota"}), ""),
+    ] {
+        let body = json!({"error": error}).to_string();
+        let sent = body.clone();
+        let dependency = Dependency::with(move |_, _| {
+            std::future::ready(Response::builder().status(429).body(full(sent.clone())).unwrap())
+        })
+        .await;
+        let (_proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1 --policy shed").await;
+        let call = || send(address, with("/", &[("x-goog-api-key", "k")]));
+        assert_eq!(call().await.text(), body);
+        let next = call().await;
+        assert_eq!(next.header("tidegate-reason"), reason);
+        assert!(reason.is_empty() || next.header("retry-after").parse::<u32>().unwrap() > 10);
     }
 }

@@ -87,7 +87,9 @@ async fn a_call_whose_body_was_cut_short_keeps_its_permit_until_the_upstream_is_
 async fn a_deadline_that_passes_in_mid_call_is_a_504_and_the_permit_stays() {
     let upstream = Listener::bind().await;
     let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1 --policy shed").await;
-    assert_eq!(send(address, with("/", &[("tidegate-timeout", "100ms")])).await.status, 504);
+    let late = send(address, with("/", &[("tidegate-timeout", "100ms")])).await;
+    assert_eq!(late.status, 504);
+    assert_eq!(late.header("proxy-status"), "tidegate; error=http_response_timeout");
     let mut server = upstream.called().await;
     assert_eq!(get(address, "/").await.status, 503);
     server.write(OK).await;

@@ -137,8 +137,8 @@ async fn a_caller_is_told_to_continue_only_once_it_is_admitted() {
     server.write(OK).await;
     assert_eq!(caller.status().await, 100);
     caller.write("hello").await;
-    assert!(!server.until("hello").await.contains("expect"));
-    server.write(OK).await;
+    assert!(server.until("hello").await.contains("expect: 100-continue"), "it may be signed");
+    server.write(format!("HTTP/1.1 100 Continue\r\n\r\n{OK}")).await;
     assert_eq!(caller.status().await, 200);
 }
 

@@ -1,6 +1,7 @@
 //! The proxy's data plane, through the built binary.
 
 mod bounds;
+mod browsers;
 mod clients;
 mod forwarding;
 mod grpc;

@@ -21,7 +21,9 @@ async fn host_then_path_then_headers_then_methods_decide() {
     let table = |(name, matcher)| {
         format!("[[routes]]\nupstream = '{url}/{name}'\ngate = false\n{matcher}\n")
     };
-    let (_proxy, address) = configured(&routes.map(table).concat()).await;
+    let (_proxy, address) =
+        configured(&format!("allowed_hosts = ['example.com']\n{}", routes.map(table).concat()))
+            .await;
     for (method, path, header, winner) in [
         ("GET", "/v1", ("x-kind", "other"), "v1"),
         ("GET", "/v1/chatter", ("host", "example.com"), "v1"),

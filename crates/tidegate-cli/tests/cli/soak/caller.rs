@@ -93,7 +93,7 @@ impl Call {
         let deadline =
             self.deadline.map_or(String::new(), |ms| format!("tidegate-timeout: {ms}ms\r\n"));
         let request = format!(
-            "POST /{act}/{work}/{id} HTTP/1.1\r\nhost: soak\r\nconnection: close\r\n{deadline}\
+            "POST /{act}/{work}/{id} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n{deadline}\
              authorization: Bearer {tenant}\r\ncontent-length: {}\r\n\r\n{BODY}",
             BODY.len()
         );

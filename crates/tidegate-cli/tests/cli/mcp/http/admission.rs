@@ -67,7 +67,8 @@ async fn bodies_that_are_not_mcp_pass_and_one_over_64_mib_is_refused_unread() {
         assert_eq!(web.next().await.body, body);
     }
     let mut stream = tokio::net::TcpStream::connect(web.address).await.unwrap();
-    let head = format!("POST / HTTP/1.1\r\nhost: h\r\ncontent-length: {}\r\n\r\n", (64 << 20) + 1);
+    let head =
+        format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", (64 << 20) + 1);
     stream.write_all(head.as_bytes()).await.unwrap();
     let mut status = [0; 12];
     soon("a refusal", stream.read_exact(&mut status)).await.unwrap();
@@ -96,7 +97,7 @@ async fn a_batchs_calls_run_one_by_one_and_their_answers_come_in_one_stream() {
 #[tokio::test]
 async fn a_refusal_by_the_server_frees_the_slot_and_a_429_pauses_its_caller() {
     let mut web = Web::start("--limit 1 --policy shed").await;
-    for status in [401, 307, 429] {
+    for status in [401, 307, 429, 429, 429] {
         let (reply, arrival) = web.up(&call(1, "t")).await;
         arrival.reply(status, &[("retry-after", "60")], full(""));
         assert_eq!(reply.await.unwrap().status, status);

@@ -13,8 +13,12 @@ use super::peer::{Peer, echo, holds, pattern, piped};
 use crate::harness::{Dependency, Tidegate, finish, get};
 
 fn python(script: &str) -> Command {
+    interpret("proxy/bin/python", script)
+}
+
+fn interpret(interpreter: &str, script: &str) -> Command {
     let tools = std::env::var_os("TIDEGATE_TEST_TOOLS").expect("scripts/test sets this");
-    let mut command = Command::new(PathBuf::from(tools).join("proxy/bin/python"));
+    let mut command = Command::new(PathBuf::from(tools).join(interpreter));
     command.arg(format!("{}/tests/cli/proxy/clients/{script}", env!("CARGO_MANIFEST_DIR")));
     command.env("NO_PROXY", "*").kill_on_drop(true);
     command
@@ -96,6 +100,27 @@ async fn the_openai_package_retries_when_we_say_and_streams() {
     let slept = admitted["slept_ms"].as_f64().unwrap();
     assert!((slept - refused["hint_ms"].as_f64().unwrap()).abs() < 0.5, "{line}");
     assert_eq!(dependency.seen().headers.last().unwrap()["x-stainless-retry-count"], "1");
+}
+
+#[tokio::test]
+#[ignore = "needs the openai and ollama packages; run scripts/test"]
+async fn the_model_apis_clients_show_the_reason_for_a_rejection() {
+    let dependency = Dependency::start().await;
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1 --max-wait 1200ms").await;
+    let _first = Peer::get(address, "/hold").await;
+    holds(&proxy, 1, 0).await;
+    let (mut node, mut python) =
+        (interpret("node-22/bin/node", "refused.mjs"), python("refused.py"));
+    let url = format!("http://{address}");
+    let (node, python) = tokio::join!(finish(node.arg(&url)), finish(python.arg(&url)));
+
+    let shown: Vec<_> = node.stdout.lines().filter_map(|it| it.strip_prefix("shown ")).collect();
+    let [openai, ollama, hurried] = shown[..] else { panic!("{node:?}") };
+    assert!(openai.starts_with("503 timeout: gate \"default\" refused"), "{openai}");
+    assert!(ollama.contains("\"error\":\"timeout: gate"), "{ollama}");
+    assert!(hurried.starts_with("503 timeout: "), "{hurried}");
+    assert!(python.stdout.starts_with("timeout Error code: 503 - "), "{python:?}");
+    assert!(python.stdout.contains("gate \"default\" refused"), "{python:?}");
 }
 
 #[tokio::test]
