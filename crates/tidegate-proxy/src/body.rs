@@ -9,8 +9,6 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, SizeHint};
 
-use crate::{server::Upload, upstream::Download};
-
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -22,8 +20,6 @@ pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
-    Upload(Upload),
-    Download(Download),
     Boxed(UnsyncBoxBody<Bytes, BoxError>),
 }
 
@@ -39,14 +35,6 @@ impl Body {
         B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         Self(Kind::Boxed(body.map_err(Into::into).boxed_unsync()))
-    }
-
-    pub(crate) fn upload(upload: Upload) -> Self {
-        Self(Kind::Upload(upload))
-    }
-
-    pub(crate) fn download(download: Download) -> Self {
-        Self(Kind::Download(download))
     }
 }
 
@@ -64,8 +52,6 @@ impl hyper::body::Body for Body {
         match &mut self.get_mut().0 {
             Kind::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Kind::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Upload(upload) => upload.poll_frame(cx),
-            Kind::Download(download) => download.poll_frame(cx),
             Kind::Boxed(body) => Pin::new(body).poll_frame(cx),
         }
     }
@@ -73,8 +59,6 @@ impl hyper::body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::Upload(upload) => upload.incoming().is_none_or(|body| body.is_end_stream()),
-            Kind::Download(download) => download.incoming().is_end_stream(),
             Kind::Boxed(body) => body.is_end_stream(),
         }
     }
@@ -82,10 +66,6 @@ impl hyper::body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Upload(upload) => {
-                upload.incoming().map_or(SizeHint::with_exact(0), |body| body.size_hint())
-            }
-            Kind::Download(download) => download.incoming().size_hint(),
             Kind::Boxed(body) => body.size_hint(),
         }
     }

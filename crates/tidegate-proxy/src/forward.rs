@@ -61,7 +61,7 @@ impl Forward {
             Needs::Nothing
         };
         prepare(&to, from, &mut request, needs);
-        to.route.upstream.send(request, needs, to.call_timeout).then(move |sent| {
+        to.client.send(request, needs, to.call_timeout).then(move |sent| {
             let finished = sent.and_then(|mut it| finish(&to, &mut it, needs).map(|()| it));
             let mut response = match finished {
                 Ok(response) => response,

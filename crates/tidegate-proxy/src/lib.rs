@@ -25,13 +25,13 @@ mod headers;
 mod matcher;
 mod path;
 mod platform;
-mod relay;
 mod route;
 mod router;
 mod server;
 mod silence;
 mod tcp;
 mod upstream;
+mod wake_flag;
 
 pub use body::{Body, BoxError};
 pub use counters::ProxyStats;

@@ -15,6 +15,7 @@ use crate::{
     cors::{self, AllowedOrigins},
     counters::Counters,
     path::Path,
+    upstream::{Client, Pools},
 };
 
 /// A server answers a preflight without doing any work, so this many at once serve any traffic.
@@ -30,6 +31,7 @@ pub(crate) struct Router {
 pub(crate) struct Destination {
     pub route: Arc<Route>,
     pub layer: Option<GateLayer>,
+    pub client: Client,
     pub edge: Option<Gate>,
     pub call_timeout: Duration,
     pub trust_forwarded: bool,
@@ -44,20 +46,32 @@ pub(crate) struct Destination {
 }
 
 impl Router {
-    pub fn new(table: Table, trust_forwarded: bool, counters: &Arc<Counters>) -> Self {
-        Self::with_origins(table, trust_forwarded, counters, &Arc::default())
+    pub fn new(
+        table: Table,
+        trust_forwarded: bool,
+        counters: &Arc<Counters>,
+        pools: &mut Pools,
+    ) -> Self {
+        Self::with_origins(table, trust_forwarded, counters, pools, &Arc::default())
     }
 
     /// The router that takes this one's place.
-    pub fn reloaded(&self, table: Table, trust_forwarded: bool, counters: &Arc<Counters>) -> Self {
+    pub fn reloaded(
+        &self,
+        table: Table,
+        trust_forwarded: bool,
+        counters: &Arc<Counters>,
+        pools: &mut Pools,
+    ) -> Self {
         let origins = self.destinations.first().map(|to| to.origins.clone()).unwrap_or_default();
-        Self::with_origins(table, trust_forwarded, counters, &origins)
+        Self::with_origins(table, trust_forwarded, counters, pools, &origins)
     }
 
     fn with_origins(
         table: Table,
         trust_forwarded: bool,
         counters: &Arc<Counters>,
+        pools: &mut Pools,
         origins: &Arc<AllowedOrigins>,
     ) -> Self {
         let Table { mut routes, edge, hosts } = table;
@@ -67,6 +81,7 @@ impl Router {
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
             Arc::new(Destination {
                 layer: gate.map(|gate| layer(gate.clone(), route.clone())),
+                client: pools.client(&route.upstream),
                 edge: gate.and(edge.clone()),
                 call_timeout: call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
                 trust_forwarded,

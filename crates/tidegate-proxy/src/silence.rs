@@ -13,12 +13,12 @@ const LONGEST: Duration = Duration::from_secs(1 << 30);
 
 /// Its timer is made at the first wait, and from then on only put off, which takes no lock.
 #[derive(Default)]
-pub(crate) struct Silence {
+pub(crate) struct SilenceTimer {
     timer: Option<Pin<Box<Sleep>>>,
     is_timing: bool,
 }
 
-impl Silence {
+impl SilenceTimer {
     /// The peer has spoken.
     pub fn end(&mut self) {
         self.is_timing = false;

@@ -7,6 +7,7 @@
 use std::{
     cell::RefCell,
     io::{self, ErrorKind::WouldBlock, IoSlice},
+    mem::MaybeUninit,
     net::Shutdown,
     pin::Pin,
     sync::{
@@ -45,6 +46,7 @@ struct Shared {
     /// The socket did not take all that was held. The rest is the writer's to send, when it next
     /// reads, writes or flushes, and so is any error.
     is_stuck: AtomicBool,
+    has_read: AtomicBool,
 }
 
 struct Held {
@@ -68,12 +70,23 @@ impl Tcp {
         // It fails only on a connection that has already gone.
         let _ = stream.set_nodelay(true);
         let held = Mutex::new(Held { bytes: Vec::new(), writer: Waker::noop().clone() });
-        Self(Arc::new(Shared { stream, held, is_stuck: AtomicBool::new(false) }))
+        Self(Arc::new(Shared { stream, held, is_stuck: false.into(), has_read: false.into() }))
     }
 
     /// Ready at the peer's FIN or reset, even behind bytes that have not been read.
     pub async fn closed(&self) {
         platform::closed(&self.0.stream).await;
+    }
+
+    /// Whether the system holds nothing for us to read, not even a close.
+    pub fn is_quiet(&self) -> bool {
+        let peeked = SockRef::from(&self.0.stream).peek(&mut [MaybeUninit::uninit()]);
+        peeked.is_err_and(|error| error.kind() == WouldBlock)
+    }
+
+    /// Whether anything has been read since this was last asked.
+    pub fn take_has_read(&self) -> bool {
+        self.0.has_read.swap(false, Relaxed)
     }
 
     pub fn reset_on_close(&self) {
@@ -159,6 +172,7 @@ impl AsyncRead for Tcp {
             let mut read = 0;
             let tried = stream.try_io(Interest::READABLE, || {
                 read = stream.try_read_buf(buf)?;
+                self.0.has_read.store(true, Relaxed);
                 // A short read emptied the socket. Telling tokio so spares a system call.
                 let emptied = platform::SHORT_READ_EMPTIES && read > 0 && buf.remaining() > 0;
                 if emptied { Err(WouldBlock.into()) } else { Ok(()) }

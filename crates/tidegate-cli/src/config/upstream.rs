@@ -46,6 +46,10 @@ pub struct UpstreamKeys {
     #[arg(value_name = "DURATION", value_parser = text::duration, hide_short_help = true)]
     #[serde(deserialize_with = "text::optional_duration")]
     idle_timeout: Option<Duration>,
+    /// With false, each call gets a new connection to it [default: true]
+    #[arg(id = "upstream-reuse", long = "upstream-reuse", value_name = "BOOL")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_short_help = true)]
+    reuse: Option<bool>,
 }
 
 impl UpstreamKeys {
@@ -70,6 +74,7 @@ impl UpstreamKeys {
                 default.connect_timeout,
             )?,
             idle_timeout: value::timeout("idle_timeout", self.idle_timeout, default.idle_timeout)?,
+            reuse: self.reuse.unwrap_or(default.reuse),
         };
         let upstream = Upstream::new(url, &options).map_err(|error| {
             let key = error.setting().trim_start_matches("client_");

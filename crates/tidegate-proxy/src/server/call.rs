@@ -15,7 +15,7 @@ use hyper::body::{Incoming, SizeHint};
 use tidegate::Permit;
 use tidegate_http::GateBody;
 
-use super::{Shared, Upload, activity::Activity};
+use super::{Shared, activity::Activity, upload::Upload};
 use crate::{
     Body, BoxError,
     body::Polled,

@@ -34,7 +34,7 @@ use super::{
     socket::{Carries, Socket},
     upload::UNWANTED,
 };
-use crate::{handler::Tunnel, relay::Relay, tcp::Tcp};
+use crate::{handler::Tunnel, tcp::Tcp, wake_flag::WakeFlag};
 
 /// When connections are short, one that has been idle this long is closed.
 pub(super) const SPARE_AFTER: Duration = Duration::from_secs(1);
@@ -89,7 +89,7 @@ async fn serve_http1(tcp: &Tcp, socket: Socket<'_>, peer: &Arc<Peer>) -> Next {
     let mut asked = pin!(peer.shared.make_room.notified());
     let watchdog = Watchdog::new(options);
     let mut timer = pin!(watchdog.timer());
-    let (watches, mut is_closing) = (Relay::new(), false);
+    let (watches, mut is_closing) = (WakeFlag::new(), false);
     let is_http10 = AtomicBool::new(false);
     let service = service_fn(|request: Request<_>| {
         is_http10.store(request.version() == Version::HTTP_10, Relaxed);

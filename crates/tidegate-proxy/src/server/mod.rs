@@ -12,7 +12,7 @@ use std::{
     io,
     num::NonZeroUsize,
     sync::{
-        Arc, RwLock,
+        Arc, Mutex, RwLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -24,9 +24,8 @@ use tokio::{
     sync::{Notify, Semaphore, oneshot},
     task::AbortHandle,
 };
-pub(super) use upload::Upload;
 
-use super::{ProxyStats, Table, counters::Counters, router::Router};
+use super::{ProxyStats, Table, counters::Counters, router::Router, upstream::Pools};
 
 /// The proxy's threads, and its bounds on callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +85,7 @@ pub struct Drained {
 /// A running proxy. Dropping it closes every connection at once.
 pub struct Proxy {
     shared: Arc<Shared>,
+    pools: Mutex<Pools>,
     acceptor: AbortHandle,
     /// Each worker runs until its sender is dropped.
     _workers: Vec<oneshot::Sender<()>>,
@@ -102,9 +102,9 @@ impl Proxy {
         options.max_connections = options.max_connections.min(1 << 28);
         let workers = (0..options.threads.get()).map(|_| start_worker());
         let (runtimes, _workers): (Vec<_>, _) = workers.collect::<io::Result<_>>()?;
-        let counters = Arc::default();
+        let (counters, mut pools) = (Arc::default(), Pools::default());
         let shared = Arc::new(Shared {
-            router: RwLock::new(Router::new(table, options.trust_forwarded, &counters)),
+            router: RwLock::new(Router::new(table, options.trust_forwarded, &counters, &mut pools)),
             counters,
             room: Arc::new(Semaphore::new(options.max_connections)),
             is_draining: AtomicBool::new(false),
@@ -112,14 +112,17 @@ impl Proxy {
             options,
         });
         let acceptor = accept::start(listener, runtimes, shared.clone())?;
-        Ok(Self { shared, acceptor, _workers })
+        Ok(Self { shared, pools: pools.into(), acceptor, _workers })
     }
 
-    /// Routes new calls by `table`. Running and waiting calls keep the route that they have.
+    /// Routes new calls by `table`. Running and waiting calls keep the route that they have,
+    /// and upstreams that have not changed keep their connections.
     pub fn reload(&self, table: Table) {
         let Shared { options, router, counters, .. } = &*self.shared;
+        let pools = &mut self.pools.lock().expect("nothing panics under this lock");
+        pools.forget_unused();
         let old = router.read().expect("nothing panics under this lock");
-        let new = old.reloaded(table, options.trust_forwarded, counters);
+        let new = old.reloaded(table, options.trust_forwarded, counters, pools);
         drop(old);
         *router.write().expect("nothing panics under this lock") = new;
     }

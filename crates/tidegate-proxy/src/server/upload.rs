@@ -15,7 +15,7 @@ use tidegate_http::Wire;
 use tokio::{runtime::Handle, time::timeout};
 
 use super::activity::Activity;
-use crate::{Body, body::Polled, silence::Silence};
+use crate::{Body, body::Polled, silence::SilenceTimer};
 
 /// Bounds on reading an unwanted body, for a client that writes it all before it reads.
 pub(super) const UNWANTED: (Duration, u64) = (Duration::from_secs(10), 64 * 1024 * 1024);
@@ -23,12 +23,12 @@ pub(super) const UNWANTED: (Duration, u64) = (Duration::from_secs(10), 64 * 1024
 const WORTH_A_CONNECTION: u64 = 64 * 1024;
 
 /// A body that fails if its caller stalls, and does not spoil the answer if it is dropped.
-pub(crate) struct Upload {
+pub(super) struct Upload {
     /// `None` after its end.
     incoming: Option<Incoming>,
     activity: Arc<Activity>,
     if_dropped: Discard,
-    silence: Silence,
+    silence: SilenceTimer,
     stall_timeout: Duration,
 }
 
@@ -62,23 +62,32 @@ impl Upload {
             _ if request.headers().contains_key(EXPECT) => Discard::Never,
             _ => Discard::IfSmall,
         };
-        let (activity, silence) = (activity.clone(), Silence::default());
+        let (activity, silence) = (activity.clone(), SilenceTimer::default());
         request.map(|body| {
-            Body::upload(Self {
-                incoming: Some(body),
-                activity,
-                if_dropped,
-                silence,
-                stall_timeout,
-            })
+            Body::boxed(Self { incoming: Some(body), activity, if_dropped, silence, stall_timeout })
         })
     }
+}
 
-    pub fn incoming(&self) -> Option<&Incoming> {
-        self.incoming.as_ref()
+impl hyper::body::Body for Upload {
+    type Data = bytes::Bytes;
+    type Error = crate::BoxError;
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
+    fn size_hint(&self) -> hyper::body::SizeHint {
+        self.incoming.as_ref().map_or(hyper::body::SizeHint::with_exact(0), Incoming::size_hint)
+    }
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        self.get_mut().poll_next(cx)
+    }
+}
+
+impl Upload {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Polled {
         let Some(incoming) = &mut self.incoming else { return Poll::Ready(None) };
         let Poll::Ready(frame) = Pin::new(&mut *incoming).poll_frame(cx) else {
             ready!(self.silence.poll(self.stall_timeout, cx));

@@ -1,6 +1,11 @@
 //! Whom to trust, and who to say we are.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hasher},
+    path::Path,
+    sync::Arc,
+};
 
 use rustls::{
     ClientConfig,
@@ -10,7 +15,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::{UpstreamOptions, trust::Trusted};
 
-/// An upstream's TLS setting that cannot be used.
+/// An upstream's setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UpstreamError {
     setting: &'static str,
@@ -86,6 +91,17 @@ pub(super) fn config(options: &UpstreamOptions) -> Result<ClientConfig, Upstream
                 .map_err(|error| UpstreamError::in_file(setting, path, error))
         }
     }
+}
+
+/// A hash of the certificates that `options` name. A new key comes with a new certificate.
+pub(super) fn hash_certificates(options: &UpstreamOptions) -> Result<u64, UpstreamError> {
+    let mut hasher = DefaultHasher::new();
+    for (setting, path) in [("ca", &options.ca), ("client_cert", &options.client_cert)] {
+        if let Some(path) = path {
+            hasher.write(&read(setting, path)?);
+        }
+    }
+    Ok(hasher.finish())
 }
 
 fn read(setting: &'static str, path: &Path) -> Result<Vec<u8>, UpstreamError> {

@@ -9,13 +9,20 @@ use std::{
 };
 
 use http::{Uri, uri::PathAndQuery};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::Intercept,
+};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::Instant,
+};
 use tokio_rustls::TlsConnector;
 use tower::Service;
 
-use super::{HttpVersion, UpstreamError, UpstreamOptions, UpstreamUrl, tls};
+use super::{HttpVersion, UpstreamError, UpstreamOptions, UpstreamUrl, egress, tls};
 use crate::{
     ForwardError,
     failure::{Failure, causes},
@@ -25,10 +32,24 @@ use crate::{
 /// Finds a peer that vanished in mid-call, and keeps a NAT from forgetting a slow one.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
+/// How to open a connection to one upstream.
 pub(super) struct Connector {
+    pub origin: Uri,
+    /// A hash of the certificates in the upstream's files, which shows when they have changed.
+    pub certificates: u64,
     tcp: HttpConnector,
-    address: Uri,
+    egress: Option<Intercept>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+/// A new connection, on which no HTTP has passed yet.
+pub(super) struct Opened {
+    pub transport: Transport,
+    /// The socket beneath the transport.
+    pub tcp: Tcp,
+    pub is_http2: bool,
+    /// How long it took to reach the upstream, before any TLS.
+    pub round_trip: Duration,
 }
 
 impl Connector {
@@ -46,29 +67,59 @@ impl Connector {
             tls::check_unused(options)?;
             None
         };
-        Ok(Self { tcp, address: url.absolute(None, PathAndQuery::from_static("/")), tls })
+        let origin = url.absolute(None, PathAndQuery::from_static("/"));
+        let egress = egress::from_environment(&origin)?;
+        Ok(Self { origin, certificates: tls::hash_certificates(options)?, tcp, egress, tls })
     }
 
-    /// Connects, and says whether the connection is to speak HTTP/2.
-    pub async fn connect(&self, version: HttpVersion) -> Result<(Transport, bool), ForwardError> {
-        let stream = self.tcp.clone().call(self.address.clone()).await.map_err(|error| {
-            let is_refused = (causes(&error).filter_map(|cause| cause.downcast_ref::<io::Error>()))
-                .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
-            if is_refused { Failure::Refused } else { Failure::Unreachable }.because(error)
-        })?;
-        let (stream, is_http2) = (Tcp::new(stream.into_inner()), version == HttpVersion::Http2);
+    /// Logs the way to the upstream, if the config does not show it.
+    pub fn announce(&self) {
+        if let Some(egress) = &self.egress {
+            tracing::info!("{} is reached through {}, from HTTPS_PROXY", self.origin, egress.uri());
+        }
+    }
+
+    pub async fn connect(&self, version: HttpVersion) -> Result<Opened, ForwardError> {
+        let began = Instant::now();
+        let tcp = Tcp::new(match &self.egress {
+            Some(egress) => self.connect_through(egress).await?,
+            None => self.connect_directly().await?,
+        });
+        let (round_trip, mut is_http2) = (began.elapsed(), version == HttpVersion::Http2);
         let Some((tls, name)) = &self.tls else {
-            return Ok((Box::new(stream), is_http2));
+            return Ok(Opened { transport: Box::new(tcp.clone()), tcp, is_http2, round_trip });
         };
         let offer = match version {
             HttpVersion::Auto => vec!["h2".into(), "http/1.1".into()],
             HttpVersion::Http1 => vec!["http/1.1".into()],
             HttpVersion::Http2 => vec!["h2".into()],
         };
-        let stream = tls.with_alpn(offer).connect(name.clone(), stream).await;
+        let stream = tls.with_alpn(offer).connect(name.clone(), tcp.clone()).await;
         let stream = stream.map_err(|error| Failure::Tls.because(error))?;
-        let is_http2 = is_http2 || stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok((Box::new(stream), is_http2))
+        is_http2 |= stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Opened { transport: Box::new(stream), tcp, is_http2, round_trip })
+    }
+
+    async fn connect_directly(&self) -> Result<TcpStream, ForwardError> {
+        let stream = self.tcp.clone().call(self.origin.clone()).await.map_err(|error| {
+            let is_refused = (causes(&error).filter_map(|cause| cause.downcast_ref::<io::Error>()))
+                .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
+            if is_refused { Failure::Refused } else { Failure::Unreachable }.because(error)
+        })?;
+        Ok(stream.into_inner())
+    }
+
+    async fn connect_through(&self, egress: &Intercept) -> Result<TcpStream, ForwardError> {
+        let mut tunnel = Tunnel::new(egress.uri().clone(), self.tcp.clone());
+        if let Some(credential) = egress.basic_auth() {
+            tunnel = tunnel.with_auth(credential.clone());
+        }
+        let stream = tunnel.call(self.origin.clone()).await.map_err(|error| {
+            let causes: Vec<_> = causes(&error).map(ToString::to_string).collect();
+            let (proxy, causes) = (egress.uri(), causes.join(": "));
+            Failure::Unreachable.because(format!("through {proxy}, from HTTPS_PROXY: {causes}"))
+        })?;
+        Ok(stream.into_inner())
     }
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{Request, Response};
 
-use super::peer::{Listener, OK, Peer, configured, holds, with};
+use super::peer::{Listener, OK, OK_AND_CLOSE, Peer, configured, holds, with};
 use crate::harness::{Dependency, Tidegate, full, get, send};
 
 fn lines(head: &str) -> Vec<&str> {
@@ -76,12 +76,12 @@ async fn an_offer_of_h2c_on_a_post_is_ignored_and_the_host_is_the_upstream_s() {
     let text = "POST /api/chat HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nContent-Length: 2\r\n\
         Host: localhost:8080\r\nHTTP2-Settings: AAEAAEAAAAIAAAABAAMAAABkAAQBAAAAAAUAAEAA\r\nUpgrade: h2c\r\n\r\n{}";
     let mut caller = Peer::call(address, &text.repeat(2)).await;
-    let mut server = upstream.accept().await;
     for _ in 0..2 {
+        let mut server = upstream.accept().await;
         let seen = server.until("{}").await;
         assert!(seen.contains(&upstream.url().replace("http://", "\nhost: ")), "{seen}");
         assert!(!seen.contains("upgrade") && !seen.contains("http2"), "{seen}");
-        server.write(OK).await;
+        server.write(OK_AND_CLOSE).await;
         assert!(caller.until("\r\n\r\nok").await.starts_with("HTTP/1.1 200"));
     }
 }

@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
-use super::peer::{Listener, OK, Peer, holds, pattern, with};
+use super::peer::{Listener, OK, OK_AND_CLOSE, Peer, holds, pattern, with};
 use crate::harness::{Dependency, Tidegate, from_repository, get, send};
 
 #[tokio::test]
@@ -134,7 +134,8 @@ async fn a_caller_is_told_to_continue_only_once_it_is_admitted() {
     let mut caller = Peer::call(address, head).await;
     holds(&proxy, 1, 1).await;
     assert!(caller.stream.try_read(&mut [0]).is_err(), "it was answered while it waited");
-    server.write(OK).await;
+    server.write(OK_AND_CLOSE).await;
+    let mut server = upstream.accept().await;
     assert_eq!(caller.status().await, 100);
     caller.write("hello").await;
     assert!(server.until("hello").await.contains("expect: 100-continue"), "it may be signed");

@@ -12,6 +12,8 @@ mod limit;
 mod peer;
 mod pooling;
 mod routes;
+mod servers;
+mod silence;
 mod streaming;
 mod tls;
 mod websocket;

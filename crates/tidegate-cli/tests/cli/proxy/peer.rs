@@ -20,6 +20,8 @@ use tokio::{
 use crate::harness::{self, Body, ConfigFile, Dependency, Reply, Tidegate, full, soon};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+pub const OK_AND_CLOSE: &str =
+    "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok";
 
 /// One end of a connection.
 pub struct Peer {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{Request, Response};
 use tokio::{io::AsyncReadExt, time::sleep};
 
-use super::peer::{Listener, OK, Peer, echo, holds, pattern};
+use super::peer::{Listener, OK, OK_AND_CLOSE, Peer, echo, holds, pattern};
 use crate::harness::{Dependency, Tidegate, full, get, send, soon};
 
 #[tokio::test]
@@ -122,10 +122,10 @@ async fn a_connection_serves_on_after_large_uploads() {
     // Each comes with the start of the next, which must outlive the buffer that it was read into.
     let (start, rest) = post.split_at(3);
     let mut caller = Peer::call(address, &format!("{post}{start}")).await;
-    let mut server = upstream.accept().await;
     for _ in 0..3 {
+        let mut server = upstream.accept().await;
         assert!(server.until("!").await.starts_with("POST / HTTP/1.1"));
-        server.write(OK).await;
+        server.write(OK_AND_CLOSE).await;
         caller.until("\r\n\r\nok").await;
         caller.write(format!("{rest}{start}")).await;
     }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio_rustls::TlsAcceptor;
 
 use super::peer::Listener;
-use crate::harness::{Reply, Tidegate, command, full, get, run};
+use crate::harness::{Reply, Tidegate, command, finish, full, get, run};
 
 type Identity = CertifiedIssuer<'static, KeyPair>;
 
@@ -184,4 +184,70 @@ async fn a_file_that_cannot_serve_is_named_at_start_up() {
         let ran = run(&line.split(' ').collect::<Vec<_>>()).await;
         assert!(ran.code != Some(0) && ran.stderr.contains(complaint), "{}", ran.stderr);
     }
+}
+
+/// Starts the proxy before `url`, with these variables in place of this machine's own.
+async fn behind_egress(
+    url: &str,
+    ca: &str,
+    variables: &[(&str, &str)],
+) -> (Tidegate, std::net::SocketAddr) {
+    let mut command = command(&[
+        "proxy",
+        "--listen",
+        "0",
+        "--limit",
+        "1",
+        "--upstream",
+        url,
+        "--upstream-ca",
+        ca,
+    ]);
+    let proxy = Tidegate::spawn(command.env_clear().envs(variables.iter().copied()));
+    let address = proxy.address("proxy").await;
+    (proxy, address)
+}
+
+#[tokio::test]
+async fn an_upstream_that_only_the_egress_proxy_can_reach_is_called_through_a_tunnel() {
+    let (files, ca) = (Files::new(), authority(named("ca")));
+    let (trust, egress) = (files.add("ca.pem", &ca.pem()), Listener::bind().await);
+    let server = serve(&issued("api.invalid", &ca), &["h2"], None).await;
+    let via = egress.url().replace("//", "//me:s3cret@");
+    let (proxy, address) =
+        behind_egress("https://api.invalid", &trust, &[("HTTPS_PROXY", ""), ("https_proxy", &via)])
+            .await;
+
+    let refused = tokio::spawn(get(address, "/"));
+    egress.called().await.write("HTTP/1.1 407 Who\r\n\r\n").await;
+    assert_eq!(refused.await.unwrap().status, 502);
+    proxy.logged("from HTTPS_PROXY: tunnel error: proxy authorization required").await;
+
+    let reply = tokio::spawn(get(address, "/"));
+    let mut tunnel = egress.accept().await;
+    let head = tunnel.head().await;
+    assert!(head.starts_with("CONNECT api.invalid:443 "), "{head}");
+    assert!(head.contains("Proxy-Authorization: Basic bWU6czNjcmV0"), "{head}");
+    tunnel.write("HTTP/1.1 200 OK\r\n\r\n").await;
+    let mut far = tokio::net::TcpStream::connect(&server["https://".len()..]).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut tunnel.stream, &mut far).await });
+    assert_eq!(reply.await.unwrap().text(), "HTTP/2.0");
+    assert!(!proxy.log().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn a_local_upstream_is_called_directly_and_an_unusable_egress_proxy_is_named() {
+    let (files, ca) = (Files::new(), authority(named("ca")));
+    let trust = files.add("ca.pem", &ca.pem());
+    let socks = ("HTTPS_PROXY", "socks5://me:s3cret@proxy.invalid");
+    let url = serve(&issued("localhost", &ca), &[], None).await;
+    let (_proxy, address) = behind_egress(&url, &trust, &[socks]).await;
+    assert_eq!(get(address, "/").await.status, 200);
+    behind_egress("https://api.invalid", &trust, &[socks, ("NO_PROXY", ".invalid")]).await;
+
+    let args =
+        ["proxy", "--limit", "1", "--upstream", "https://api.invalid", "--upstream-ca", &trust];
+    let ran = finish(command(&args).env_clear().envs([socks])).await;
+    assert!(ran.stderr.contains("HTTPS_PROXY names a kind of proxy"), "{}", ran.stderr);
+    assert!(!ran.stderr.contains("s3cret"));
 }

@@ -149,10 +149,10 @@ async fn the_grpcio_package_talks_to_itself_through_a_limit_of_one() {
     let (proxy, address) = Tidegate::proxy(&url, "--limit 1").await;
     let ran = finish(python("rpc.py").arg(address.to_string())).await;
     assert_eq!(
-        ran.stdout, "1000000\n[b'low', b'high']\nNOT_FOUND no such tide\n",
+        ran.stdout, "1000000\n[b'low', b'high']\nb'tide'\nNOT_FOUND no such tide\n",
         "{}",
         ran.stderr
     );
     let gate = holds(&proxy, 0, 0).await;
-    assert_eq!([&gate["admitted"], &gate["released_unseen"]], [3, 0]);
+    assert_eq!([&gate["admitted"], &gate["released_unseen"]], [4, 0]);
 }

@@ -1,6 +1,7 @@
 """A gRPC echo server (`serve`), or a client that calls the given address in each way."""
 
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -10,10 +11,17 @@ def refuse(_request, context):
     context.abort(grpc.StatusCode.NOT_FOUND, "no such tide")
 
 
+def ponder(request, _context):
+    """Silent for long enough that pings to check the connection would have had it cut."""
+    time.sleep(22)
+    return request
+
+
 def server():
     methods = {
         "Once": grpc.unary_unary_rpc_method_handler(lambda request, _: request),
         "Each": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests),
+        "Slow": grpc.unary_unary_rpc_method_handler(ponder),
         "Never": grpc.unary_unary_rpc_method_handler(refuse),
     }
     handlers = [grpc.method_handlers_generic_handler("Echo", methods)]
@@ -28,6 +36,7 @@ def client(address):
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         print(len(channel.unary_unary("/Echo/Once")(bytes(1_000_000), timeout=30)))
         print(list(channel.stream_stream("/Echo/Each")(iter([b"low", b"high"]))))
+        print(channel.unary_unary("/Echo/Slow")(b"tide"))
         try:
             channel.unary_unary("/Echo/Never")(b"")
         except grpc.RpcError as error:

@@ -4,6 +4,8 @@
 //! through the scheduler. Here the connection is polled in line, under a waker that remembers
 //! whether there is anything to poll for.
 
+mod download;
+
 use std::{
     future::poll_fn,
     pin::Pin,
@@ -17,7 +19,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header::TRANSFER_ENCODING};
+use download::{Download, Driver};
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{CONNECTION, TRANSFER_ENCODING, UPGRADE},
+};
 use hyper::{
     body::{Body as _, Incoming, SizeHint},
     client::conn::http1::{self, SendRequest},
@@ -26,27 +32,33 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    Unanswered, Unstarted,
-    download::{Download, Source},
-    pool::{Pool, THREAD},
-    transport::{ReadToEnd, Transport},
+    attempt::{Unanswered, UploadTask},
+    reuse::Idle,
+    transport::{Opened, ReadToEnd, Transport},
 };
 use crate::{
-    Body, BoxError, ForwardError, body::Polled, failure::Failure, relay::Relay, silence::Silence,
+    Body, BoxError, ForwardError, body::Polled, failure::Failure, silence::SilenceTimer, tcp::Tcp,
+    wake_flag::WakeFlag,
 };
 
-pub(super) struct Link {
+/// Takes a connection whose call has ended, to use it again.
+pub(super) trait Keep: FnOnce(Box<Http1Connection>) + Send + Unpin + 'static {}
+
+impl<F: FnOnce(Box<Http1Connection>) + Send + Unpin + 'static> Keep for F {}
+
+pub(super) struct Http1Connection {
     /// The thread that its socket wakes.
     pub home: ThreadId,
-    pub idle_for: Duration,
-    pub silence: Silence,
-    sender: SendRequest<Sending>,
+    pub idle: Idle,
+    silence: SilenceTimer,
+    tcp: Tcp,
+    sender: SendRequest<RequestBody>,
     /// `None` once HTTP has ended on it.
-    connection: Option<http1::Connection<TokioIo<ReadToEnd>, Sending>>,
+    connection: Option<http1::Connection<TokioIo<ReadToEnd>, RequestBody>>,
     /// What is left then: the transport, and the bytes that were read ahead.
     remains: Option<(Transport, Bytes)>,
     /// It passes wake-ups on only while a task waits, so those that the task causes go no further.
-    relay: Relay,
+    woken: WakeFlag,
     is_uploading: Arc<AtomicBool>,
 }
 
@@ -61,17 +73,19 @@ impl Switched {
     }
 }
 
-impl Link {
-    pub async fn new(transport: Transport) -> Result<Box<Self>, ForwardError> {
+impl Http1Connection {
+    pub async fn new(opened: Opened, home: ThreadId) -> Result<Box<Self>, ForwardError> {
+        let Opened { transport, tcp, round_trip, .. } = opened;
         let (sender, connection) = http1::handshake(TokioIo::new(ReadToEnd(transport))).await?;
         Ok(Box::new(Self {
-            home: THREAD.with(|id| *id),
-            idle_for: Duration::ZERO,
-            silence: Silence::default(),
+            home,
+            idle: Idle::new(round_trip),
+            tcp,
+            silence: SilenceTimer::default(),
             sender,
             connection: Some(connection),
             remains: None,
-            relay: Relay::new(),
+            woken: WakeFlag::new(),
             is_uploading: Arc::default(),
         }))
     }
@@ -82,9 +96,19 @@ impl Link {
         self.connection.is_some() && self.sender.is_ready()
     }
 
+    /// Whether the system itself has had nothing from the server, not even a close. What
+    /// [`is_ready`](Self::is_ready) knows is only as fresh as the thread that the socket wakes.
+    pub fn is_quiet(&self) -> bool {
+        self.tcp.is_quiet()
+    }
+
+    pub fn reset_on_close(&self) {
+        self.tcp.reset_on_close();
+    }
+
     /// Does all that the connection can do now. tokio's budget keeps that from being endless.
     fn drive(&mut self) {
-        while let Some(mut cx) = self.relay.take() {
+        while let Some(mut cx) = self.woken.take() {
             // An error has been handed to the response or its body by now.
             let ended = self.connection.take_if(|it| it.poll_without_shutdown(&mut cx).is_ready());
             if let Some(parts) = ended.map(http1::Connection::into_parts) {
@@ -94,7 +118,7 @@ impl Link {
     }
 
     /// Drives the connection until it has produced what `poll` looks for.
-    pub fn poll_for<T>(
+    fn poll_for<T>(
         &mut self,
         cx: &mut Context<'_>,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
@@ -104,17 +128,18 @@ impl Link {
             if let Poll::Ready(found) = poll(&mut Context::from_waker(Waker::noop())) {
                 return Poll::Ready(found);
             }
-            self.relay.pass_to(cx);
-            if !self.relay.is_woken() {
+            self.woken.pass_to(cx);
+            if !self.woken.is_woken() {
                 return Poll::Pending;
             }
         }
     }
 
-    pub fn send(
+    /// With no way to `keep` the connection, it asks the server to close it after the answer.
+    pub fn send<K: Keep>(
         mut self: Box<Self>,
         mut request: Request<Body>,
-        pool: Arc<Pool>,
+        keep: Option<K>,
         patience: Duration,
     ) -> impl Future<Output = Result<Response<Body>, Box<Unanswered>>> {
         let has_body = !request.body().is_end_stream();
@@ -122,9 +147,13 @@ impl Link {
             // Left to itself, hyper would drop such a body from a GET.
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
+        if keep.is_none() && !request.headers().contains_key(UPGRADE) {
+            request.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
+        }
         self.is_uploading.store(has_body, Relaxed);
         let is_uploading = has_body.then(|| self.is_uploading.clone());
-        let sent = self.sender.try_send_request(request.map(|body| Sending { body, is_uploading }));
+        let sent =
+            self.sender.try_send_request(request.map(|body| RequestBody { body, is_uploading }));
         // Its channel must not wait on tokio's budget, since it is polled with no waker.
         let mut sent = Box::pin(tokio::task::coop::unconstrained(sent));
         self.silence.end();
@@ -134,16 +163,16 @@ impl Link {
                 Poll::Pending => self.silence.poll(patience, cx).map(|()| Err(Failure::Silent)),
             });
             match answered.await? {
-                Ok(response) => Ok(self.respond(response, pool, patience)),
+                Ok(response) => Ok(self.respond(response, keep, patience)),
                 Err(mut failed) => {
-                    let unsent = failed
+                    let unstarted = failed
                         .take_message()
-                        .map(|unsent| Box::new(unsent.map(Sending::into_body)));
+                        .map(|unsent| Box::new(unsent.map(RequestBody::into_body)));
                     let error = ForwardError::from(failed.into_error());
                     if error.failure() == Failure::Upload {
                         Box::pin(self.see_out(patience)).await?;
                     }
-                    Err(Box::new(Unanswered { error, unstarted: unsent.map(Unstarted::Request) }))
+                    Err(Box::new(Unanswered { error, unstarted }))
                 }
             }
         }
@@ -163,7 +192,7 @@ impl Link {
     fn respond(
         mut self: Box<Self>,
         mut response: Response<Incoming>,
-        pool: Arc<Pool>,
+        keep: Option<impl Keep>,
         patience: Duration,
     ) -> Response<Body> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -173,30 +202,32 @@ impl Link {
             return response.map(|_| Body::empty());
         }
         self.silence.end();
-        let source = if self.is_uploading.load(Relaxed) {
+        let driver = if self.is_uploading.load(Relaxed) {
             // The upload must go on even while nobody reads the answer.
             let driven = poll_fn(move |cx| self.poll_for(cx, |_| Poll::<()>::Pending));
-            Source::task(tokio::spawn(driven).abort_handle())
+            Driver::Task { silence: SilenceTimer::default(), _task: UploadTask::spawn(driven) }
         } else {
-            Source::Link(self, pool)
+            let is_sized = response.body().size_hint().exact().is_some();
+            self.idle.follow(response.status(), response.headers(), is_sized);
+            Driver::Reader(self, keep)
         };
-        response.map(|incoming| Download::body(incoming, source, patience))
+        response.map(|incoming| Download::body(incoming, driver, patience))
     }
 }
 
 /// A request's body, which says when hyper has finished with it.
-struct Sending {
+struct RequestBody {
     body: Body,
     is_uploading: Option<Arc<AtomicBool>>,
 }
 
-impl Sending {
+impl RequestBody {
     fn into_body(mut self) -> Body {
         std::mem::replace(&mut self.body, Body::empty())
     }
 }
 
-impl Drop for Sending {
+impl Drop for RequestBody {
     fn drop(&mut self) {
         if let Some(is_uploading) = &self.is_uploading {
             is_uploading.store(false, Relaxed);
@@ -204,7 +235,7 @@ impl Drop for Sending {
     }
 }
 
-impl hyper::body::Body for Sending {
+impl hyper::body::Body for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 

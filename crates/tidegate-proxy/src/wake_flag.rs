@@ -14,7 +14,7 @@ use std::{
 use futures_util::task::AtomicWaker;
 
 /// A waker that remembers having been woken, and passes that on to a task. It starts out woken.
-pub(crate) struct Relay {
+pub(crate) struct WakeFlag {
     state: Arc<State>,
     waker: Waker,
 }
@@ -36,7 +36,7 @@ impl Wake for State {
     }
 }
 
-impl Relay {
+impl WakeFlag {
     pub fn new() -> Self {
         let state = Arc::new(State { is_woken: AtomicBool::new(true), task: AtomicWaker::new() });
         Self { waker: state.clone().into(), state }
