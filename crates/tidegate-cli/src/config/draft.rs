@@ -2,7 +2,7 @@
 
 use super::{Config, Matching, RoutePlan, Server, gates::outwards, mistake::Problem};
 use crate::{
-    gates::{Defaults, Door, Plan, most},
+    gates::{Defaults, Plan, RouteRef, highest_limit},
     mcp::ToolFlags,
     store,
 };
@@ -26,15 +26,17 @@ impl Draft {
                 format!("and the other conditions are those of route number {}", same + 1);
             return Err(Problem::new("path", problem));
         }
-        let door =
-            Door { route: Matching(route).to_string(), upstream: route.upstream.url().address() };
+        let reference = RouteRef {
+            calls: Matching(route).to_string(),
+            upstream: route.upstream.url().address(),
+        };
         match (self.gates().iter().position(|plan| Some(&plan.name) == gate.as_ref()), tools) {
             (None, None) => {}
             (None, Some(_)) => return Err(Problem::new("protocol", "mcp needs a gate")),
             (Some(gate), tools) => {
                 self.check_weight(gate, route.weight)?;
-                tools.iter().try_for_each(|tools| self.add_tools(gate, tools, &door))?;
-                self.0.gates[gate].doors.insert(door);
+                tools.iter().try_for_each(|tools| self.add_tools(gate, tools, &reference))?;
+                self.0.gates[gate].routes.insert(reference);
             }
         }
         self.0.routes.push(plan);
@@ -43,7 +45,9 @@ impl Draft {
 
     fn check_weight(&self, gate: usize, weight: usize) -> Result<(), Problem> {
         // A limit that cannot be split is reported by `finish`.
-        let own = |plan: &Plan| self.0.store.local(&plan.settings).map_or(weight, |own| most(&own));
+        let own = |plan: &Plan| {
+            self.0.store.local(&plan.settings).map_or(weight, |own| highest_limit(&own))
+        };
         let room = |plan: &Plan| own(plan).min(plan.settings.key_limit.unwrap_or(weight));
         match outwards(&self.gates()[gate], self.gates().iter()).find(|plan| weight > room(plan)) {
             Some(plan) => {
@@ -53,7 +57,12 @@ impl Draft {
         }
     }
 
-    fn add_tools(&mut self, gate: usize, tools: &ToolFlags, door: &Door) -> Result<(), Problem> {
+    fn add_tools(
+        &mut self,
+        gate: usize,
+        tools: &ToolFlags,
+        reference: &RouteRef,
+    ) -> Result<(), Problem> {
         let server = &mut self.0.gates[gate];
         server.settings = Defaults::MCP.fill(server.settings.clone());
         let (within, wrong) = (server.name.clone(), |why| Problem::refused("tool_limits", why));
@@ -62,12 +71,14 @@ impl Draft {
         for ((name, settings), (tool, _)) in gates.into_iter().zip(&tools.tool_limits) {
             let mut plan = Plan::new(&name, settings, Some(&within));
             let for_tool = |part| format!("{part} {tool}");
-            plan.doors
-                .insert(Door { route: for_tool(&door.route), upstream: for_tool(&door.upstream) });
+            plan.routes.insert(RouteRef {
+                calls: for_tool(&reference.calls),
+                upstream: for_tool(&reference.upstream),
+            });
             match self.0.gates.iter_mut().find(|other| other.name == name) {
                 None => self.0.gates.push(plan),
                 Some(same) if (&same.settings, &same.within) == (&plan.settings, &plan.within) => {
-                    same.doors.extend(plan.doors);
+                    same.routes.extend(plan.routes);
                 }
                 Some(_) => return Err(wrong(format!("gate {name:?} already has other settings"))),
             }

@@ -103,7 +103,7 @@ impl Config {
         let holds_another =
             |plan: &Plan| self.gates.iter().any(|inner| inner.within.as_ref() == Some(&plan.name));
         let unused = (self.gates.iter())
-            .filter(move |plan| plan.shared && plan.doors.is_empty() && !holds_another(plan))
+            .filter(move |plan| plan.shared && plan.routes.is_empty() && !holds_another(plan))
             .map(|plan| format!("no route uses gate {:?}", plan.name));
         let is_variable = |pair: &[u8]| pair[0] == b'$' && pair[1].is_ascii_uppercase();
         let unread = (self.routes.iter().flat_map(|plan| &plan.route.set_headers))
@@ -122,10 +122,8 @@ impl fmt::Display for Config {
         self.server.admin.iter().try_for_each(|admin| writeln!(f, "admin on {admin}"))?;
         for Plan { name, settings, within, .. } in &self.gates {
             let rest = describe(settings, within.as_deref());
-            settings
-                .limit
-                .iter()
-                .try_for_each(|limit| writeln!(f, "gate {name:?}: limit {limit}{rest}"))?;
+            let limit = settings.limit.map_or("no limit".into(), |limit| format!("limit {limit}"));
+            writeln!(f, "gate {name:?}: {limit}{rest}")?;
         }
         self.routes().try_for_each(|route| writeln!(f, "{route}"))?;
         self.warnings().try_for_each(|warning| writeln!(f, "warning: {warning}"))

@@ -1,22 +1,24 @@
 //! The process's gates.
 
 mod defaults;
-mod handover;
+mod entry;
 mod plan;
+mod reload;
 mod report;
+mod succession;
+mod withholding;
 
-use std::{
-    fmt,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 pub use defaults::Defaults;
-use plan::Entry;
-pub use plan::{Door, Plan, most};
-use tidegate::{Gate, Limit, Settings};
+use entry::Entry;
+pub use entry::{Listed, describe};
+pub use plan::{Plan, RouteRef, highest_limit};
+use tidegate::{Gate, Settings};
+use tokio::task::JoinHandle;
 
 use crate::{
     logs,
@@ -32,24 +34,20 @@ struct Shared {
     /// Each gate comes after the one that it is within.
     entries: Mutex<Vec<Entry>>,
     closed: AtomicBool,
-}
-
-/// A gate and its place.
-#[derive(Clone)]
-pub struct Listed {
-    /// The gate.
-    pub gate: Gate,
-    /// The name of the gate that it is within.
-    pub within: Option<String>,
-    /// The slots that it keeps free for the calls of the gates that it has replaced.
-    pub withheld: usize,
+    /// The task that passes on slots after the latest reload.
+    settling: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Gates {
     /// An empty list, whose gates will be shared as `options` say.
     pub fn new(options: &store::Options) -> anyhow::Result<Self> {
         let store = Store::new(options)?;
-        let shared = Arc::new(Shared { store, entries: Mutex::default(), closed: false.into() });
+        let shared = Arc::new(Shared {
+            store,
+            entries: Mutex::default(),
+            settling: Mutex::default(),
+            closed: false.into(),
+        });
         tokio::spawn(report::log_rejections(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
@@ -128,30 +126,4 @@ impl Gates {
     fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
         self.0.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-impl fmt::Display for Listed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (settings, stats) = (self.gate.settings(), self.gate.stats());
-        let limit = settings.limit.unwrap_or(Limit::Fixed(stats.limit));
-        write!(f, "gate {:?}: limit {limit} per {}", stats.name, stats.scope)?;
-        f.write_str(&describe(&settings, self.within.as_deref()))
-    }
-}
-
-/// What there is to say of a gate after its limit.
-pub fn describe(settings: &Settings, within: Option<&str>) -> String {
-    let queue = settings.queue.map_or_else(|| "calls".into(), |queue| format!("up to {queue}"));
-    let when_full = match (settings.policy, settings.max_wait) {
-        (Some(tidegate::PolicyKind::Shed), _) => "calls are refused".into(),
-        (_, Some(wait)) => format!("{queue} wait for {} at most", humantime::format_duration(wait)),
-        (_, None) => format!("{queue} wait for their turn"),
-    };
-    let parts = [
-        within.map(|outer| format!(", within {outer:?}")),
-        settings.key_limit.map(|limit| format!(", {limit} per key")),
-        settings.rate.map(|rate| format!(", rate {rate}")),
-        Some(format!("; when full, {when_full}")),
-    ];
-    parts.into_iter().flatten().collect()
 }

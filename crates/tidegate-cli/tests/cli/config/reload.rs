@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tokio::task::JoinHandle;
 
-use crate::harness::{ConfigFile, Dependency, Reply, Tidegate, get};
+use crate::harness::{ConfigFile, Dependency, Reply, Tidegate, get, soon};
 
 /// `gates` as an inline table's content, and a route to `$URL` for each path and gate.
 fn config(gates: &str, routes: &[(&str, &str)]) -> String {
@@ -161,4 +161,83 @@ async fn a_tools_gate_follows_the_file_within_its_servers() {
     assert_eq!(search["within"], "a");
     assert_eq!(proxy.logged("retires").await.split('"').nth(1), Some("a/fetch"));
     assert!(proxy.gate("a/fetch").await.is_null());
+}
+
+/// Runs `running` calls under `before`, then offers more than `after` allows on each of `paths`, and
+/// lets the calls end one by one. Returns the dependency's peak, which `after` alone must reach.
+async fn peak_across(before: &str, running: &[&str], after: &str, paths: &[&str]) -> usize {
+    let (dependency, file) = (Dependency::start().await, ConfigFile::new(before));
+    let (url, port) = (dependency.url(), dependency.address.port().to_string());
+    let (proxy, address) = file.proxy(&[("URL", &url), ("PORT", &port)]).await;
+    let call = |path: &&str| tokio::spawn(get(address, &format!("{path}/hold")));
+    let mut calls: Vec<_> = running.iter().map(call).collect();
+    dependency.until(|seen| seen.running == running.len()).await;
+    assert!(file.reload(&proxy, after).await.ends_with("reload done"));
+
+    calls.extend(paths.repeat(8).iter().map(call));
+    let count = |status: &serde_json::Value, list: &str| -> u64 {
+        let gates = status[list].as_array().unwrap().iter();
+        gates
+            .map(|gate| gate["queued"].as_u64().unwrap() + gate["in_flight"].as_u64().unwrap())
+            .sum()
+    };
+    let all_have_come = async {
+        loop {
+            let status = proxy.status().await;
+            if count(&status, "gates") + count(&status, "retiring") == calls.len() as u64 {
+                break;
+            }
+        }
+    };
+    soon("the calls to reach their gates", all_have_come).await;
+    for ended in 1..=running.len() {
+        dependency.release(1);
+        dependency.until(|seen| seen.paths.len() - seen.running >= ended).await;
+    }
+    dependency.until(|seen| seen.running >= 4).await;
+    dependency.release_all();
+    for call in calls {
+        assert_eq!(call.await.unwrap().status, 200);
+    }
+    dependency.seen().peak
+}
+
+#[tokio::test]
+async fn slots_that_move_between_gates_are_never_in_both() {
+    let one = config("a.limit = 4", &[("/", "a")]);
+    let two = |(a, first), (b, second)| {
+        config(&format!("{a}.limit = {first}, {b}.limit = {second}"), &[("/", a), ("/batch", b)])
+    };
+    let (uneven, busy) = (two(("a", 3), ("b", 1)), ["", "", "", "/batch"]);
+    for (change, before, running, after) in [
+        ("split", &one, [""; 4], two(("a", 2), ("b", 2))),
+        ("split and renamed", &one, [""; 4], two(("c", 2), ("d", 2))),
+        ("moved", &uneven, busy, two(("a", 1), ("b", 3))),
+        ("moved and renamed", &uneven, busy, two(("c", 1), ("d", 3))),
+        ("merged", &uneven, busy, one.clone()),
+    ] {
+        assert_eq!(peak_across(before, &running, &after, &["", "/batch"]).await, 4, "{change}");
+    }
+    let after = config("b.limit = 4", &[("/batch", "b")]);
+    assert_eq!(peak_across(&uneven, &busy, &after, &["/batch"]).await, 4, "one is removed");
+}
+
+#[tokio::test]
+async fn an_upstreams_calls_count_however_its_address_is_spelt() {
+    let before = config("a.limit = 4", &[("/old", "a")]);
+    // The second is 127.0.0.1 too, but only a resolver would know.
+    for host in ["LocalHost", "127.1"] {
+        let after = config("b.limit = 4", &[("/new", "b")]);
+        let after = after.replace("${URL}", &format!("http://{host}:${{PORT}}/"));
+        assert_eq!(peak_across(&before, &["/old"; 4], &after, &["/new"]).await, 4, "{host}");
+    }
+}
+
+#[tokio::test]
+async fn a_lower_limit_holds_back_no_gate_before_another_upstream() {
+    let other = Dependency::start().await.url();
+    let busy = Busy::start(&config("a.limit = 2", &[("/", "a")]), 0).await;
+    let added = format!("[[routes]]\npath = '/other'\nupstream = '{other}'\ngate = 'b'");
+    busy.reload(&(config("a.limit = 1, b.limit = 1", &[("/", "a")]) + &added)).await;
+    assert_eq!(get(busy.address, "/other").await.status, 200);
 }
