@@ -2,12 +2,15 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    sync::Arc,
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, SizeHint};
+
+use crate::memory::Charge;
 
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -20,7 +23,13 @@ pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
-    Boxed(UnsyncBoxBody<Bytes, BoxError>),
+    Streamed(UnsyncBoxBody<Bytes, BoxError>, Option<Counter>),
+}
+
+/// Counts what has been read of a body as being held by its reader.
+struct Counter {
+    charge: Arc<Charge>,
+    read: usize,
 }
 
 impl Body {
@@ -34,7 +43,23 @@ impl Body {
     where
         B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self(Kind::Boxed(body.map_err(Into::into).boxed_unsync()))
+        Self(Kind::Streamed(body.map_err(Into::into).boxed_unsync(), None))
+    }
+
+    /// A caller's body. Whoever reads it is taken to keep what it reads, so that goes on `charge`,
+    /// and the body fails when there is no room.
+    pub(crate) fn counted<B>(body: B, charge: Arc<Charge>) -> Self
+    where
+        B: hyper::body::Body<Data = Bytes, Error = BoxError> + Send + 'static,
+    {
+        Self(Kind::Streamed(body.boxed_unsync(), Some(Counter { charge, read: 0 })))
+    }
+
+    /// For a reader that passes each piece on, and keeps none.
+    pub(crate) fn stop_counting(&mut self) {
+        if let Kind::Streamed(_, counter) = &mut self.0 {
+            *counter = None;
+        }
     }
 }
 
@@ -52,21 +77,31 @@ impl hyper::body::Body for Body {
         match &mut self.get_mut().0 {
             Kind::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Kind::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Boxed(body) => Pin::new(body).poll_frame(cx),
+            Kind::Streamed(body, None) => Pin::new(body).poll_frame(cx),
+            Kind::Streamed(body, Some(Counter { charge, read })) => {
+                let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?;
+                *read += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+                // A buffer that is still growing may be twice what is in it.
+                let held = if body.is_end_stream() { *read } else { *read * 2 };
+                if !charge.try_set(held) {
+                    return Poll::Ready(Some(Err("there is no memory for it".into())));
+                }
+                Poll::Ready(frame.map(Ok))
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::Boxed(body) => body.is_end_stream(),
+            Kind::Streamed(body, _) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Boxed(body) => body.size_hint(),
+            Kind::Streamed(body, _) => body.size_hint(),
         }
     }
 }

@@ -24,6 +24,10 @@ pub struct ProxyStats {
     pub upstream_errors: Vec<(&'static str, u64)>,
     /// Failures to accept a connection, as when file descriptors have run out.
     pub accept_errors: u64,
+    /// What counts against `max_buffered_bytes` now.
+    pub buffered_bytes: usize,
+    /// Calls that were refused or cut off because that had no room.
+    pub memory_refusals: u64,
 }
 
 #[derive(Default)]
@@ -31,7 +35,9 @@ pub(crate) struct Counters {
     responses: [AtomicU64; 5],
     failures: [AtomicU64; Failure::ALL.len()],
     accept_errors: AtomicU64,
+    memory_refusals: AtomicU64,
     failure_log: Throttle,
+    memory_log: Throttle,
     accept_log: Throttle,
 }
 
@@ -71,13 +77,22 @@ impl Counters {
         }
     }
 
-    pub fn stats(&self, connections: usize) -> ProxyStats {
+    pub fn short_of_memory(&self) {
+        self.memory_refusals.fetch_add(1, Relaxed);
+        if let Some(calls) = self.memory_log.pass() {
+            tracing::warn!(calls, "at max_buffered_bytes: calls that need more memory are refused");
+        }
+    }
+
+    pub fn stats(&self, connections: usize, buffered_bytes: usize) -> ProxyStats {
         let count = |failure: Failure| self.failures[failure as usize].load(Relaxed);
         ProxyStats {
             connections,
             responses: self.responses.each_ref().map(|count| count.load(Relaxed)),
             upstream_errors: Failure::ALL.map(|failure| (failure.name(), count(failure))).into(),
             accept_errors: self.accept_errors.load(Relaxed),
+            buffered_bytes,
+            memory_refusals: self.memory_refusals.load(Relaxed),
         }
     }
 }

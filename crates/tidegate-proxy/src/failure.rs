@@ -61,7 +61,7 @@ impl Failure {
             Self::Upload => (
                 "http_request_error",
                 StatusCode::BAD_REQUEST,
-                "the request's body was malformed, cut short or stalled",
+                "the request's body was malformed, cut short or too slow",
             ),
         }
     }

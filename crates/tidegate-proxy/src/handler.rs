@@ -23,6 +23,8 @@ pub(crate) struct Answer {
     pub response: Response<GateBody<Body>>,
     pub edge: Option<Permit>,
     pub tunnel: Option<Box<Tunnel>>,
+    /// Whether a gate's limit bounds how many answers like this there can be at once.
+    pub is_limited: bool,
 }
 
 /// The upstream's side of a WebSocket.
@@ -47,12 +49,14 @@ pub(crate) fn answer(
 ) -> impl Future<Output = Answer> + use<> {
     let (mut head, body) = request.into_parts();
     let (mut edge, mut upgrades, mut page) = (None, (false, Duration::ZERO), None);
+    let mut is_limited = false;
     // Held until the call has joined its gate, which a reload may close as soon as it has the lock.
     let router = router.read().expect("nothing panics under this lock");
     let answering = match checks::destination(&router, &mut head) {
         Ok(to) => {
             let request = Request::from_parts(head, body);
             upgrades = (to.route.hold_upgrades, to.call_timeout);
+            is_limited = to.layer.is_some() && to.route.mcp.is_none();
             page = Page::of(&request).map(|page| Box::new((page, to.clone())));
             let is_preflight = page.as_ref().is_some_and(|page| page.0.is_preflight);
             let forward = Forward { to, from: from.clone(), is_from_page: page.is_some() };
@@ -71,7 +75,7 @@ pub(crate) fn answer(
             let _permits = holds.then(|| [response.body_mut().take_permit(), edge.take()]);
             Box::new(Tunnel { upstream, silence, _permits })
         });
-        Answer { response, edge, tunnel }
+        Answer { response, edge, tunnel, is_limited }
     })
 }
 

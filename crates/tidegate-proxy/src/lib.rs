@@ -23,6 +23,7 @@ mod forward;
 mod handler;
 mod headers;
 mod matcher;
+mod memory;
 mod path;
 mod platform;
 mod route;

@@ -15,6 +15,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::{Context, Poll, Waker, ready},
+    time::{Duration, Instant},
 };
 
 use socket2::SockRef;
@@ -30,6 +31,8 @@ use crate::platform;
 const SMALL: usize = 17 * 1024;
 /// The most that one stream holds.
 const MOST_HELD: usize = 128 * 1024;
+/// How soon a full socket is worth trying again without having been reported writable.
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// The streams that hold bytes. While there are any, a task to send them is in the run queue.
@@ -47,6 +50,9 @@ struct Shared {
     /// reads, writes or flushes, and so is any error.
     is_stuck: AtomicBool,
     has_read: AtomicBool,
+    has_drained: AtomicBool,
+    /// When a write last found the socket full.
+    full_at: Mutex<Option<Instant>>,
 }
 
 struct Held {
@@ -54,10 +60,19 @@ struct Held {
     writer: Waker,
 }
 
+impl Held {
+    /// The buffer is let go with its last byte, so that an idle stream has none.
+    fn remove(&mut self, sent: usize) {
+        self.bytes = self.bytes[sent..].to_vec();
+    }
+}
+
 fn send_batch() {
     for tcp in BATCH.take() {
         let mut held = tcp.held();
-        let _ = tcp.send(&mut held);
+        if let Ok(sent) = tcp.0.stream.try_write(&held.bytes) {
+            held.remove(sent);
+        }
         if !held.bytes.is_empty() {
             tcp.0.is_stuck.store(true, Relaxed);
             held.writer.wake_by_ref();
@@ -70,7 +85,14 @@ impl Tcp {
         // It fails only on a connection that has already gone.
         let _ = stream.set_nodelay(true);
         let held = Mutex::new(Held { bytes: Vec::new(), writer: Waker::noop().clone() });
-        Self(Arc::new(Shared { stream, held, is_stuck: false.into(), has_read: false.into() }))
+        Self(Arc::new(Shared {
+            stream,
+            held,
+            is_stuck: false.into(),
+            has_read: false.into(),
+            has_drained: false.into(),
+            full_at: Mutex::default(),
+        }))
     }
 
     /// Ready at the peer's FIN or reset, even behind bytes that have not been read.
@@ -89,6 +111,11 @@ impl Tcp {
         self.0.has_read.swap(false, Relaxed)
     }
 
+    /// Whether the peer has taken some of what was held, since this was last asked.
+    pub fn take_has_drained(&self) -> bool {
+        self.0.has_drained.swap(false, Relaxed)
+    }
+
     pub fn reset_on_close(&self) {
         // It fails only on a connection that has already gone.
         let _ = self.0.stream.set_zero_linger();
@@ -98,34 +125,35 @@ impl Tcp {
         self.0.held.lock().expect("nothing panics under this lock")
     }
 
-    fn send(&self, held: &mut Held) -> io::Result<()> {
-        while !held.bytes.is_empty() {
-            let sent = self.0.stream.try_write(&held.bytes)?;
-            // The buffer is let go with its last byte, so that an idle stream has none.
-            held.bytes = held.bytes[sent..].to_vec();
-        }
-        Ok(())
-    }
-
-    fn poll_writable<T>(
-        &self,
-        cx: &mut Context<'_>,
-        mut write: impl FnMut() -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        loop {
-            ready!(self.0.stream.poll_write_ready(cx))?;
-            match write() {
+    fn poll_send(&self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let stream = &self.0.stream;
+        while stream.poll_write_ready(cx)?.is_ready() {
+            match stream.try_write_vectored(pieces) {
                 Err(error) if error.kind() == WouldBlock => {}
-                written => return Poll::Ready(written),
+                sent => return Poll::Ready(sent),
             }
+        }
+        // Linux calls a socket writable only once a third of its buffer is free, which is megabytes
+        // and takes a slow reader minutes. A write succeeds as soon as the peer has taken anything.
+        let (now, mut full_at) =
+            (Instant::now(), self.0.full_at.lock().expect("nothing panics here"));
+        if now - *full_at.get_or_insert(now) < RETRY_AFTER {
+            return Poll::Pending;
+        }
+        *full_at = Some(now);
+        match SockRef::from(stream).send_vectored(pieces) {
+            Err(error) if error.kind() == WouldBlock => Poll::Pending,
+            sent => Poll::Ready(sent),
         }
     }
 
     /// Sends all that is held, now.
     pub fn poll_release(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut held = self.held();
-        if !held.bytes.is_empty() {
-            ready!(self.poll_writable(cx, || self.send(&mut held)))?;
+        while !held.bytes.is_empty() {
+            let sent = ready!(self.poll_send(cx, &[IoSlice::new(&held.bytes)]))?;
+            held.remove(sent);
+            self.0.has_drained.store(true, Relaxed);
         }
         self.0.is_stuck.store(false, Relaxed);
         Poll::Ready(Ok(()))
@@ -204,7 +232,7 @@ impl AsyncWrite for Tcp {
         ready!(self.poll_unstuck(cx))?;
         if length > SMALL {
             ready!(self.poll_release(cx))?;
-            return self.poll_writable(cx, || self.0.stream.try_write_vectored(pieces));
+            return self.poll_send(cx, pieces);
         }
         while !self.hold(cx, pieces, length) {
             ready!(self.poll_release(cx))?;

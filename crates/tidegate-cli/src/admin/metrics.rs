@@ -120,6 +120,14 @@ impl Page {
         );
         (self.family("accept_errors_total", "counter", "Connections that could not be accepted."))
             .sample("", &[], proxy.accept_errors);
+        let buffered = "What counts against max_buffered_bytes.";
+        self.family("buffered_bytes", "gauge", buffered).sample("", &[], proxy.buffered_bytes);
+        let refused = "Calls refused or cut off at max_buffered_bytes.";
+        self.family("memory_refusals_total", "counter", refused).sample(
+            "",
+            &[],
+            proxy.memory_refusals,
+        );
         let mut responses = self.family("upstream_responses_total", "counter", "Answers by class.");
         for (class, count) in ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(proxy.responses) {
             responses.sample("", &[("class", class)], count);

@@ -62,6 +62,14 @@ pub struct ServerKeys {
     #[arg(long, value_name = "DURATION", value_parser = text::duration, hide_short_help = true)]
     #[serde(deserialize_with = "text::optional_duration")]
     stall_timeout: Option<Duration>,
+    /// The pace below which a request's body uses up the stall timeout; 0 allows any [default: 256B/s]
+    #[arg(long, value_name = "SIZE/s", value_parser = value::size_a_second, hide_short_help = true)]
+    #[serde(deserialize_with = "value::optional_size_a_second")]
+    min_upload_rate: Option<u64>,
+    /// Most memory that callers' heads, bodies and unread answers may take [default: 384MiB]
+    #[arg(long, value_name = "SIZE", value_parser = text::size, hide_short_help = true)]
+    #[serde(deserialize_with = "text::optional_size")]
+    max_buffered_bytes: Option<u64>,
     /// Add to a caller's Forwarded and X-Forwarded-* headers instead of replacing them
     #[arg(long, hide_short_help = true)]
     trust_forwarded: bool,
@@ -104,6 +112,8 @@ impl Server {
             header_timeout,
             idle_timeout,
             stall_timeout,
+            min_upload_rate,
+            max_buffered_bytes,
             trust_forwarded,
         } = next.options;
         let changes = [
@@ -115,6 +125,8 @@ impl Server {
             ("header_timeout", self.options.header_timeout != header_timeout),
             ("idle_timeout", self.options.idle_timeout != idle_timeout),
             ("stall_timeout", self.options.stall_timeout != stall_timeout),
+            ("min_upload_rate", self.options.min_upload_rate != min_upload_rate),
+            ("max_buffered_bytes", self.options.max_buffered_bytes != max_buffered_bytes),
             ("trust_forwarded", self.options.trust_forwarded != trust_forwarded),
         ];
         changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
@@ -135,6 +147,8 @@ impl ServerKeys {
             header_timeout: self.header_timeout.or(other.header_timeout),
             idle_timeout: self.idle_timeout.or(other.idle_timeout),
             stall_timeout: self.stall_timeout.or(other.stall_timeout),
+            min_upload_rate: self.min_upload_rate.or(other.min_upload_rate),
+            max_buffered_bytes: self.max_buffered_bytes.or(other.max_buffered_bytes),
             trust_forwarded: self.trust_forwarded || other.trust_forwarded,
             hosts: if self.hosts.allowed_hosts.is_empty() { other.hosts } else { self.hosts },
         }
@@ -161,8 +175,13 @@ impl ServerKeys {
                 self.stall_timeout,
                 default.stall_timeout,
             )?,
+            min_upload_rate: self.min_upload_rate.unwrap_or(default.min_upload_rate),
+            max_buffered_bytes: self.max_buffered_bytes,
             trust_forwarded: self.trust_forwarded,
         };
+        if self.max_buffered_bytes.is_some_and(|bytes| bytes < 1 << 20) {
+            return Err(Problem::new("max_buffered_bytes", "must be at least 1MiB"));
+        }
         let listen = self.listen.unwrap_or(DEFAULT_LISTEN.into());
         if self.admin == Some(listen) && listen.port() != 0 {
             return Err(Problem::new("admin", "must differ from where callers connect"));

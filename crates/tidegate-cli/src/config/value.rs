@@ -40,6 +40,18 @@ pub(super) fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Sock
     with(input, crate::flags::address)
 }
 
+/// A size, with or without `/s` after it.
+pub(super) fn size_a_second(text: &str) -> Result<u64, String> {
+    let size = text.trim().strip_suffix("/s").unwrap_or(text);
+    tidegate::text::size(size).map_err(|_| "write bytes a second, as in 256 or 1KiB/s".into())
+}
+
+pub(super) fn optional_size_a_second<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<u64>, D::Error> {
+    with(input, size_a_second)
+}
+
 /// A timeout that was given, or its default.
 pub(super) fn timeout(
     key: &'static str,

@@ -10,7 +10,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Shared, connection};
+use super::{
+    connection,
+    state::{SPARE_AFTER, ServerState},
+};
 
 /// Accepting fails at once for as long as descriptors are short.
 const RETRY: Duration = Duration::from_millis(50);
@@ -19,18 +22,18 @@ const RETRY: Duration = Duration::from_millis(50);
 pub(super) fn start(
     listener: std::net::TcpListener,
     workers: Vec<Handle>,
-    shared: Arc<Shared>,
+    server: Arc<ServerState>,
 ) -> io::Result<AbortHandle> {
     let first = workers[0].clone();
     let _inside = first.enter();
     let listener = TcpListener::from_std(listener)?;
-    let acceptor = Acceptor { listener, shared, made_room: None };
+    let acceptor = Acceptor { listener, server, made_room: None };
     Ok(first.spawn(acceptor.run(workers)).abort_handle())
 }
 
 struct Acceptor {
     listener: TcpListener,
-    shared: Arc<Shared>,
+    server: Arc<ServerState>,
     made_room: Option<Instant>,
 }
 
@@ -38,14 +41,14 @@ impl Acceptor {
     async fn run(mut self, workers: Vec<Handle>) {
         for (index, worker) in workers.iter().enumerate().cycle() {
             let (stream, from) = self.accept().await;
-            let (place, shared) = (self.place().await, self.shared.clone());
+            let (permit, server) = (self.permit().await, self.server.clone());
             if index == 0 {
-                worker.spawn(connection::serve(stream, from, place, shared));
+                worker.spawn(connection::serve(stream, from, permit, server));
             } else if let Ok(stream) = stream.into_std() {
                 // So that it is that worker which hears from the socket.
                 let _inside = worker.enter();
                 if let Ok(stream) = TcpStream::from_std(stream) {
-                    worker.spawn(connection::serve(stream, from, place, shared));
+                    worker.spawn(connection::serve(stream, from, permit, server));
                 }
             }
         }
@@ -58,7 +61,7 @@ impl Acceptor {
                 Ok((stream, from)) => return (stream, from.ip().to_canonical()),
                 Err(error) if matches!(error.kind(), ConnectionAborted | ConnectionReset) => {}
                 Err(error) => {
-                    self.shared.counters.accept_failed(&error);
+                    self.server.counters.accept_failed(&error);
                     self.make_room();
                     sleep(RETRY).await;
                 }
@@ -66,21 +69,22 @@ impl Acceptor {
         }
     }
 
-    async fn place(&mut self) -> OwnedSemaphorePermit {
+    async fn permit(&mut self) -> OwnedSemaphorePermit {
         loop {
-            if let Ok(Ok(place)) = timeout(RETRY, self.shared.room.clone().acquire_owned()).await {
-                return place;
+            if let Ok(Ok(permit)) = timeout(RETRY, self.server.room.clone().acquire_owned()).await {
+                return permit;
             }
-            self.shared.counters.crowded(self.shared.options.max_connections);
+            self.server.counters.crowded(self.server.options.max_connections);
             self.make_room();
         }
     }
 
     /// It wakes every connection, so it is not done often.
     fn make_room(&mut self) {
-        if self.made_room.is_none_or(|last| last.elapsed() >= connection::SPARE_AFTER) {
+        self.server.since_crowded.restart();
+        if self.made_room.is_none_or(|last| last.elapsed() >= SPARE_AFTER) {
             self.made_room = Some(Instant::now());
-            self.shared.make_room.notify_waiters();
+            self.server.make_room.notify_waiters();
         }
     }
 }

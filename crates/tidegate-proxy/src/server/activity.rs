@@ -6,7 +6,7 @@
 use std::{
     pin::Pin,
     sync::{
-        LazyLock,
+        Arc, LazyLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
@@ -16,14 +16,20 @@ use std::{
 use tokio::time::{Instant, Sleep};
 
 use super::ServerOptions;
+use crate::memory::{Account, Charge};
+
+/// What the buffers between an upstream and a caller hold once an answer has backed up in them.
+const FULL_BUFFERS: usize = 1280 * 1024;
+/// What an answer's head and its task hold.
+const EMPTY_BUFFERS: usize = 4 * 1024;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// When a wait began, in milliseconds from [`EPOCH`] plus one. Zero is no wait.
 #[derive(Default)]
-pub(super) struct Since(AtomicU64);
+pub(super) struct WaitClock(AtomicU64);
 
-impl Since {
+impl WaitClock {
     fn now() -> u64 {
         EPOCH.elapsed().as_millis() as u64 + 1
     }
@@ -53,16 +59,15 @@ impl Since {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Activity {
     /// The calls that have a head and no complete answer.
     pub calls: AtomicUsize,
     /// Waiting for a call to begin.
-    pub idle: Since,
+    pub idle: WaitClock,
     /// Waiting for the rest of a head.
-    pub head: Since,
+    pub head: WaitClock,
     /// Waiting for the caller to take more of an answer.
-    pub reader: Since,
+    pub reader: WaitClock,
     /// Whether a pause in the body is a stall. It is not in a conversation: once there is an
     /// answer, or in gRPC.
     pub awaits_body: AtomicBool,
@@ -72,9 +77,52 @@ pub(super) struct Activity {
     pub has_broken_body: AtomicBool,
     /// Whether hyper's read buffer has grown.
     pub has_large_buffer: AtomicBool,
+    /// The connection's memory.
+    pub account: Arc<Account>,
+    /// For the part of an answer that its caller has not taken yet.
+    pub backlog: Charge,
+    /// The most that the present answer can leave in the buffers.
+    largest_backlog: AtomicUsize,
+    /// Whether a gate's limit bounds the number of answers like the present one.
+    is_limited: AtomicBool,
 }
 
 impl Activity {
+    pub fn new(account: &Arc<Account>) -> Arc<Self> {
+        Arc::new(Self {
+            calls: 0.into(),
+            idle: WaitClock::default(),
+            head: WaitClock::default(),
+            reader: WaitClock::default(),
+            awaits_body: false.into(),
+            has_unread_body: false.into(),
+            has_broken_body: false.into(),
+            has_large_buffer: false.into(),
+            account: account.clone(),
+            backlog: Charge::new(account),
+            largest_backlog: 0.into(),
+            is_limited: false.into(),
+        })
+    }
+
+    /// `length` is that of the answer's body, if it is known.
+    pub fn begin_answer(&self, is_limited: bool, length: Option<u64>) {
+        self.awaits_body.store(false, Relaxed);
+        self.is_limited.store(is_limited, Relaxed);
+        let body = length.unwrap_or(u64::MAX).min(FULL_BUFFERS as u64) as usize;
+        self.largest_backlog.store(EMPTY_BUFFERS + body, Relaxed);
+    }
+
+    /// Counts an answer that has backed up, and says whether it may go on. One that a gate has
+    /// admitted always may.
+    pub fn allows_backlog(&self) -> bool {
+        let bytes = self.largest_backlog.load(Relaxed);
+        if self.is_limited.load(Relaxed) {
+            self.backlog.set(bytes);
+        }
+        self.backlog.try_set(bytes)
+    }
+
     pub fn open_call(&self) {
         self.calls.fetch_add(1, Relaxed);
         self.idle.end();
@@ -111,8 +159,10 @@ impl Watchdog {
         tokio::time::sleep(self.shortest())
     }
 
+    /// Each ring also has a blocked socket try its write again, which is how a slow reader's
+    /// progress comes to light. So there are several within `stall_timeout`.
     fn shortest(&self) -> Duration {
-        self.idle.min(self.head).min(self.stall).max(Duration::from_millis(1))
+        self.idle.min(self.head).min(self.stall / 4).max(Duration::from_millis(1))
     }
 
     /// Ready when the caller has used up its time.
@@ -132,7 +182,7 @@ impl Watchdog {
     }
 
     fn time_left(&self, activity: &Activity) -> Duration {
-        let left = |since: &Since, limit: Duration| Some(limit.saturating_sub(since.waited()?));
+        let left = |since: &WaitClock, limit: Duration| Some(limit.saturating_sub(since.waited()?));
         let waits = [
             // A connection that is still writing its last answer is not idle.
             left(&activity.reader, self.stall).or_else(|| left(&activity.idle, self.idle)),

@@ -1,7 +1,7 @@
-//! A caller's socket, which notes what it is waiting for.
+//! A caller's socket, which notes what it is waiting for and counts the buffers around it.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, ErrorKind::OutOfMemory, IoSlice},
     pin::Pin,
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, ready},
@@ -10,18 +10,20 @@ use std::{
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::activity::Activity;
+use super::{
+    activity::Activity,
+    read_buffer::{Http1Buffer, Http2Buffer},
+};
 use crate::tcp::Tcp;
 
-/// hyper doubles its buffer whenever a read fills it. After a read this large, it is larger than a
-/// waiting call should keep.
-const LARGE_READ: usize = 16 * 1024;
+/// h2 decodes all that it can read before it hands over a call, which is when that is counted.
+const MOST_HTTP2_BYTES_AT_ONCE: usize = 256 * 1024;
 
 /// What the bytes on a socket are.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Carries {
-    Http1,
-    Http2,
+    Http1(Http1Buffer),
+    /// With the bytes that have been read since the reader last had to wait.
+    Http2(Http2Buffer, usize),
     Tunnel,
 }
 
@@ -34,39 +36,86 @@ pub(super) struct Socket<'a> {
 }
 
 impl Socket<'_> {
-    fn note<T>(&self, written: Poll<T>) -> Poll<T> {
-        match written {
-            Poll::Ready(_) => self.activity.reader.end(),
-            Poll::Pending => self.activity.reader.begin(),
+    /// Notes whether the caller is taking what we write.
+    fn note<T>(&self, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        let activity = self.activity;
+        if written.is_ready() {
+            activity.reader.end();
+            return written;
         }
-        written
+        if self.tcp.take_has_drained() || !activity.reader.is_waiting() {
+            activity.reader.restart();
+        }
+        if matches!(self.carries, Carries::Http1(_)) && !activity.allows_backlog() {
+            return Poll::Ready(Err(OutOfMemory.into()));
+        }
+        Poll::Pending
     }
 }
 
+/// Reads at most `most` bytes, and returns how many.
+fn read(
+    (unread, tcp): (&mut Bytes, &mut Tcp),
+    cx: &mut Context<'_>,
+    buf: &mut ReadBuf<'_>,
+    most: usize,
+) -> Poll<io::Result<usize>> {
+    let before = buf.filled().len();
+    if !unread.is_empty() {
+        buf.put_slice(&unread.split_to(unread.len().min(most)));
+    } else if most < buf.remaining() {
+        let mut part = ReadBuf::new(buf.initialize_unfilled_to(most));
+        ready!(Pin::new(tcp).poll_read(cx, &mut part))?;
+        let length = part.filled().len();
+        buf.advance(length);
+    } else {
+        ready!(Pin::new(tcp).poll_read(cx, buf))?;
+    }
+    Poll::Ready(Ok(buf.filled().len() - before))
+}
+
 impl AsyncRead for Socket<'_> {
+    /// It fails with `OutOfMemory` if there is no room for an unfinished head.
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let room = buf.remaining();
-        if self.unread.is_empty() {
-            ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
-        } else {
-            let length = self.unread.len().min(room);
-            buf.put_slice(&self.unread.split_to(length));
-        }
-        let activity = self.activity;
-        if room - buf.remaining() >= LARGE_READ {
-            activity.has_large_buffer.store(true, Relaxed);
-        }
-        match self.carries {
-            Carries::Http1 if activity.calls.load(Relaxed) == 0 => {
-                activity.idle.end();
-                activity.head.begin();
+        let Self { tcp, activity, carries, unread } = self.get_mut();
+        let (source, room) = ((unread, tcp), buf.remaining());
+        match carries {
+            Carries::Http1(buffer) => {
+                let is_head = activity.calls.load(Relaxed) == 0;
+                if !activity.head.is_waiting() {
+                    buffer.begin_head();
+                }
+                if is_head && !buffer.allows_head(room) {
+                    return Poll::Ready(Err(OutOfMemory.into()));
+                }
+                let most = if is_head { room } else { buffer.allowed_of_body(room) };
+                buffer.note_read(ready!(read(source, cx, buf, most))?, is_head);
+                activity.has_large_buffer.store(buffer.has_grown(), Relaxed);
+                if is_head {
+                    activity.idle.end();
+                    activity.head.begin();
+                }
             }
-            Carries::Tunnel => activity.idle.restart(),
-            Carries::Http1 | Carries::Http2 => {}
+            Carries::Http2(buffer, at_once) => {
+                let so_far = std::mem::take(at_once);
+                if so_far >= MOST_HTTP2_BYTES_AT_ONCE {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                let length = ready!(read(source, cx, buf, room))?;
+                *at_once = so_far + length;
+                if !buffer.allows(&buf.filled()[buf.filled().len() - length..]) {
+                    return Poll::Ready(Err(OutOfMemory.into()));
+                }
+            }
+            Carries::Tunnel => {
+                ready!(read(source, cx, buf, room))?;
+                activity.idle.restart();
+            }
         }
         Poll::Ready(Ok(()))
     }
@@ -87,7 +136,7 @@ impl AsyncWrite for Socket<'_> {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write_vectored(cx, pieces);
-        if self.carries == Carries::Tunnel && written.is_ready() {
+        if matches!(self.carries, Carries::Tunnel) && written.is_ready() {
             self.activity.idle.restart();
         }
         self.note(written)
@@ -99,19 +148,20 @@ impl AsyncWrite for Socket<'_> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.tcp).poll_flush(cx);
-        // A tunnel flushes while its write is blocked, and that is no progress.
-        if self.carries == Carries::Tunnel && flushed.is_ready() {
-            flushed
-        } else {
-            self.note(flushed)
+        match self.carries {
+            // A tunnel flushes while its write is blocked, and that is no progress.
+            Carries::Tunnel if flushed.is_ready() => return flushed,
+            Carries::Http1(_) if flushed.is_ready() => self.activity.backlog.set(0),
+            _ => {}
         }
+        self.note(flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let ended = match self.carries {
             // The end of HTTP/1.1 may be the start of another protocol.
-            Carries::Http1 => self.tcp.poll_release(cx),
-            Carries::Http2 | Carries::Tunnel => Pin::new(&mut self.tcp).poll_shutdown(cx),
+            Carries::Http1(_) => self.tcp.poll_release(cx),
+            Carries::Http2(..) | Carries::Tunnel => Pin::new(&mut self.tcp).poll_shutdown(cx),
         };
         self.note(ended)
     }

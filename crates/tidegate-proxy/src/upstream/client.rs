@@ -60,10 +60,11 @@ impl Client {
     /// one, if it is known not to have started, or is a safe request with no body.
     pub fn send(
         &self,
-        request: Request<Body>,
+        mut request: Request<Body>,
         needs: Needs,
         patience: Duration,
     ) -> impl Future<Output = Result<Response<Body>, ForwardError>> + use<> {
+        request.body_mut().stop_counting();
         // The request is handed over here, so that the future need not carry it.
         let (client, now) = (self.clone(), Instant::now());
         let is_repeatable = request.method().is_safe() && request.body().is_end_stream();

@@ -3,33 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use http::Response;
-use hyper::body::Frame;
-use tokio::{io::AsyncWriteExt, time::sleep};
+use http_body_util::BodyExt;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{interval, sleep},
+};
 
-use super::peer::{Http2, Peer, holds, pattern, piped, whole};
-use crate::harness::{Dependency, Tidegate, full, get, soon};
-
-/// Answers `/flood` without end, `/hold` once released, and the rest when their bodies have come.
-async fn flooding() -> Dependency {
-    Dependency::with(|request, call| async move {
-        match request.uri().path() {
-            "/hold" => call.hold().await,
-            "/flood" => {
-                let (frames, body) = piped();
-                let piece = pattern(1 << 16);
-                tokio::spawn(async move {
-                    while frames.send(Frame::data(piece.clone())).await.is_ok() {}
-                    drop(call);
-                });
-                return Response::new(body);
-            }
-            _ => drop(http_body_util::BodyExt::collect(request.into_body()).await),
-        }
-        Response::new(full("ok"))
-    })
-    .await
-}
+use super::peer::{Http2, Peer, flooding, holds, piped, whole};
+use crate::harness::{Dependency, Tidegate, get, soon};
 
 #[tokio::test]
 async fn a_head_that_is_too_large_is_a_431() {
@@ -106,6 +87,76 @@ async fn a_caller_that_stops_reading_or_sending_loses_its_slot() {
 }
 
 #[tokio::test]
+async fn a_caller_that_reads_slowly_but_steadily_keeps_its_answer() {
+    // Like 10 KiB/s against the default of 60 s, and for more than two timeouts.
+    const PIECE: usize = 16 << 10;
+    let (pause, pieces) = (Duration::from_millis(100), 90);
+    let dependency = flooding().await;
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 2 --stall-timeout 4s").await;
+    let http1 = async {
+        let (mut caller, mut pace) = (Peer::get(address, "/flood").await, interval(pause));
+        for _ in 0..pieces {
+            pace.tick().await;
+            caller.stream.read_exact(&mut [0; PIECE]).await.unwrap();
+        }
+        caller
+    };
+    let http2 = async {
+        let stream = hyper_util::rt::TokioIo::new(Peer::call(address, "").await.stream);
+        let mut client =
+            hyper::client::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+        let (sender, connection) =
+            client.initial_stream_window_size(65_535).handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        let (mut body, mut pace) = (Http2(sender).get("/flood").await.into_body(), interval(pause));
+        let mut read = 0;
+        for piece in 1..=pieces {
+            pace.tick().await;
+            while read < piece * PIECE {
+                read += body.frame().await.unwrap().unwrap().into_data().unwrap().len();
+            }
+        }
+        body
+    };
+    let _still_open = tokio::join!(http1, http2);
+    let gate = proxy.gate("default").await;
+    assert_eq!([&gate["in_flight"], &gate["abandoned"]], [2, 0]);
+}
+
+#[tokio::test]
+async fn a_body_that_trickles_loses_its_slot_and_one_that_is_only_slow_does_not() {
+    let upload = async |flags: &str, piece: usize| {
+        let dependency = flooding().await;
+        let flags = format!("--limit 1 --stall-timeout 2s {flags}");
+        let (proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
+        let (mut caller, mut pace) =
+            (Peer::post(address, "/", 40 * piece).await, interval(Duration::from_millis(100)));
+        for _ in 0..40 {
+            pace.tick().await;
+            let _ = caller.stream.write_all(&vec![b'x'; piece]).await;
+        }
+        holds(&proxy, 0, 0).await;
+        caller.status().await
+    };
+    let statuses = tokio::join!(
+        upload("", 1),
+        upload("", 50),
+        upload("--min-upload-rate 0", 1),
+        upload("--min-upload-rate 8KiB/s", 50)
+    );
+    assert_eq!(statuses, (400, 200, 200, 400));
+}
+
+#[tokio::test]
+async fn at_max_connections_heads_that_never_end_make_room() {
+    let dependency = Dependency::start().await;
+    let flags = "--limit 1 --max-connections 3 --header-timeout 1h";
+    let (_proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
+    let _unfinished = join_all((0..3).map(|_| Peer::call(address, "GET / HT"))).await;
+    assert_eq!(get(address, "/").await.status, 200);
+}
+
+#[tokio::test]
 async fn at_max_connections_newcomers_wait_and_idle_ones_make_room() {
     let dependency = Dependency::start().await;
     let flags = "--limit 9 --max-connections 3 --idle-timeout 1h";
@@ -134,7 +185,7 @@ async fn running_out_of_descriptors_neither_ends_nor_spins_the_process() {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", proxy.pid())).unwrap();
         stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
     };
-    let crowd = join_all((0..100).map(|_| Peer::call(address, ""))).await;
+    let crowd = join_all((0..400).map(|_| Peer::call(address, ""))).await;
     proxy.logged("cannot accept a connection").await;
     let before = ticks();
     proxy.logged_times("cannot accept a connection", 2).await;

@@ -9,6 +9,8 @@ mod http2;
 mod keys;
 mod leaving;
 mod limit;
+#[cfg(target_os = "linux")]
+mod memory;
 mod peer;
 mod pooling;
 mod routes;

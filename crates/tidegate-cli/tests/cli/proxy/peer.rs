@@ -125,6 +125,27 @@ pub async fn echo() -> Dependency {
     .await
 }
 
+/// Answers `/flood` without end, `/hold` once released, and the rest when their bodies have come.
+pub async fn flooding() -> Dependency {
+    Dependency::with(|request, call| async move {
+        match request.uri().path().trim_start_matches("/free") {
+            "/hold" => call.hold().await,
+            "/flood" => {
+                let (frames, body) = piped();
+                let piece = pattern(1 << 16);
+                tokio::spawn(async move {
+                    while frames.send(Frame::data(piece.clone())).await.is_ok() {}
+                    drop(call);
+                });
+                return Response::new(body);
+            }
+            _ => drop(request.into_body().collect().await),
+        }
+        Response::new(full("ok"))
+    })
+    .await
+}
+
 /// A body that is sent frame by frame.
 pub fn piped() -> (mpsc::Sender<Frame<Bytes>>, Body) {
     let (frames, mut receiver) = mpsc::channel(1);
