@@ -98,6 +98,15 @@ impl Charge {
         self.try_set_within(bytes, 2)
     }
 
+    /// The same over HTTP/2, where a refusal ends all the calls of a connection. So these get three
+    /// quarters, and a large connection is not refused: there are few, and each has one such head.
+    pub fn try_set_for_http2_head(&self, bytes: usize) -> bool {
+        if self.account.held.load(Relaxed) > LARGE_ACCOUNT {
+            self.set(bytes);
+        }
+        self.try_set_within(bytes, 3)
+    }
+
     fn try_set_within(&self, bytes: usize, quarters: usize) -> bool {
         let more = bytes.saturating_sub(self.bytes());
         let fits = more == 0 || self.account.has_room(more, quarters);
@@ -143,7 +152,8 @@ mod tests {
     #[test]
     fn each_kind_of_holder_leaves_room_for_the_next_and_all_is_given_back() {
         let bound = bound();
-        let is_at = |quarters| (LIMIT / 4 * quarters).checked_sub(bound.used()).unwrap() < 1 << 20;
+        let is_at =
+            |quarters: usize| (LIMIT / 4 * quarters).checked_sub(bound.used()).unwrap() < 1 << 20;
         let heads = fill(&bound, |it| it.try_set_for_head(120 << 10));
         assert!(is_at(2));
         let large = fill(&bound, |it| it.try_set(1 << 20));

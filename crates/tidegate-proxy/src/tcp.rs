@@ -3,6 +3,11 @@
 //! A write is held until the tasks that were ready to run have run, and then all are sent in a row.
 //! Nothing waits for a timer or for more data. On a busy thread this wakes a sleeping peer once
 //! instead of once a call, and joins the frames of an HTTP/2 connection into one packet.
+//!
+//! So what is held is an extension of the system's send buffer, and a flush means what it does on a
+//! socket: the bytes will go with no more help from the writer, even if it drops the stream. Once
+//! the socket has refused some, a flush waits for them. It cannot wait for the batch as well: h2
+//! flushes after every frame, and large HTTP/2 answers then cost twice the CPU.
 
 use std::{
     cell::RefCell,
@@ -39,7 +44,8 @@ thread_local! {
     static BATCH: RefCell<Vec<Tcp>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Clones share the stream. Only a shutdown, or [`Tcp::poll_release`], waits for what is held.
+/// Clones share the stream. Only a shutdown, or [`Tcp::poll_release`], waits for what is held, so
+/// one of them must come before an orderly close.
 #[derive(Clone)]
 pub(crate) struct Tcp(Arc<Shared>);
 
@@ -251,5 +257,54 @@ impl AsyncWrite for Tcp {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_release(cx))?;
         Poll::Ready(SockRef::from(&self.0.stream).shutdown(Shutdown::Write))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    async fn pair() -> (Tcp, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (Tcp::new(near), listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn what_was_flushed_arrives_though_its_stream_is_dropped() {
+        let (mut near, mut far) = pair().await;
+        near.write_all(b"tide").await.unwrap();
+        near.flush().await.unwrap();
+        drop(near);
+        let mut read = String::new();
+        far.read_to_string(&mut read).await.unwrap();
+        assert_eq!(read, "tide");
+    }
+
+    #[tokio::test]
+    async fn small_and_large_writes_keep_their_order_through_a_full_socket() {
+        let (mut near, mut far) = pair().await;
+        SockRef::from(&near.0.stream).set_send_buffer_size(SMALL).unwrap();
+        let bytes: Vec<_> = (0..2_000_000).map(|at| (at % 251) as u8).collect();
+        let write = async {
+            let mut lengths = [1, SMALL, 100, SMALL + 1, SMALL, SMALL].into_iter().cycle();
+            let mut rest = &bytes[..];
+            while let Some(piece) = rest
+                .split_off(..rest.len().min(lengths.next().unwrap()))
+                .filter(|it| !it.is_empty())
+            {
+                near.write_all(piece).await.unwrap();
+                near.flush().await.unwrap();
+            }
+            near.shutdown().await.unwrap();
+        };
+        let mut read = Vec::new();
+        tokio::join!(write, far.read_to_end(&mut read)).1.unwrap();
+        assert!(read == bytes);
     }
 }

@@ -1,4 +1,6 @@
 //! `/metrics`, in Prometheus's text format. The only label that users name is the gate's.
+//!
+//! prometheus-client's text is OpenMetrics, whose counters `promtool check metrics` finds fault with.
 
 use std::{
     borrow::Borrow,

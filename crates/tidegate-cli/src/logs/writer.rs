@@ -1,4 +1,7 @@
 //! Writes lines from a thread of its own, so that a full pipe never stalls a call or a lease.
+//!
+//! tracing-appender does the same, but if the pipe is still full at exit it complains on standard
+//! output, which under `tidegate mcp` carries the protocol.
 
 use std::{
     io::{self, Write},

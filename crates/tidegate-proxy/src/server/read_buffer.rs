@@ -23,9 +23,13 @@ impl Http1Buffer {
         Self { charge, head: 0, has_grown: false }
     }
 
+    pub fn has_part_of_head(&self) -> bool {
+        self.head > 0
+    }
+
     /// Whether hyper may go on with an unfinished head, for which it has made `room` more bytes.
     pub fn allows_head(&mut self, room: usize) -> bool {
-        self.head == 0 || self.charge.try_set_for_head(self.charge.bytes().max(self.head + room))
+        self.charge.try_set_for_head(self.charge.bytes().max(self.head + room))
     }
 
     /// How much of `room` a running call may fill with its body. Short of memory, it only slows down.
@@ -58,7 +62,9 @@ pub(super) struct Http2Buffer {
     skip: usize,
     /// That header, and how much of it has come. RFC 9113, section 4.1.
     header: ([u8; 9], usize),
-    is_in_head: bool,
+    /// Of the latest frame whose header is whole.
+    kind: u8,
+    flags: u8,
 }
 
 impl Http2Buffer {
@@ -70,7 +76,8 @@ impl Http2Buffer {
             largest_head: 4 * max_header_bytes,
             skip,
             header: Default::default(),
-            is_in_head: false,
+            kind: 0,
+            flags: 0,
         }
     }
 
@@ -86,15 +93,17 @@ impl Http2Buffer {
             (read, self.skip, *filled) = (&rest[taken..], 0, (*filled + taken) % header.len());
             if let (0, [high, middle, low, kind, flags, ..]) = (*filled, *header) {
                 self.skip = u32::from_be_bytes([0, high, middle, low]) as usize;
-                // A head lasts through its last frame, unless that is its only one.
-                self.is_in_head =
-                    kind == CONTINUATION || (kind == HEADERS && flags & END_HEADERS == 0);
+                (self.kind, self.flags) = (kind, flags);
             }
         }
         self.skip -= read.len();
-        let has_ended = self.skip == 0 && *filled == 0 && header[4] & END_HEADERS != 0;
-        self.is_in_head &= !has_ended;
-        self.charge.try_set(HTTP2_CONNECTION + if self.is_in_head { self.largest_head } else { 0 })
+        // A head in a single frame fits the buffer that every connection has.
+        let is_in_head = match (self.kind, self.flags & END_HEADERS) {
+            (HEADERS | CONTINUATION, 0) => true,
+            (kind, _) => kind == CONTINUATION && self.skip > 0,
+        };
+        let head = if is_in_head { self.largest_head } else { 0 };
+        self.charge.try_set_for_http2_head(HTTP2_CONNECTION + head)
     }
 }
 

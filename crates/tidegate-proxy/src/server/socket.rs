@@ -86,18 +86,21 @@ impl AsyncRead for Socket<'_> {
         match carries {
             Carries::Http1(buffer) => {
                 let is_head = activity.calls.load(Relaxed) == 0;
-                if !activity.head.is_waiting() {
+                if activity.idle.is_waiting() {
                     buffer.begin_head();
                 }
-                if is_head && !buffer.allows_head(room) {
-                    return Poll::Ready(Err(OutOfMemory.into()));
+                // Most heads come in one read, and need neither a clock nor a charge.
+                if is_head && buffer.has_part_of_head() {
+                    activity.head.begin();
+                    if !buffer.allows_head(room) {
+                        return Poll::Ready(Err(OutOfMemory.into()));
+                    }
                 }
                 let most = if is_head { room } else { buffer.allowed_of_body(room) };
                 buffer.note_read(ready!(read(source, cx, buf, most))?, is_head);
                 activity.has_large_buffer.store(buffer.has_grown(), Relaxed);
                 if is_head {
                     activity.idle.end();
-                    activity.head.begin();
                 }
             }
             Carries::Http2(buffer, at_once) => {

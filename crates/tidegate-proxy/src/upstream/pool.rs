@@ -3,6 +3,9 @@
 //! All threads share them, so the upstream sees no more HTTP/1.1 connections than there have been
 //! calls at once, but for the few that are being watched. A thread prefers those that it opened,
 //! whose sockets wake it directly.
+//!
+//! hyper-util's pools would not do: they give each connection a task, and cannot choose one by
+//! the call's method and the connection's past.
 
 use std::{
     sync::{

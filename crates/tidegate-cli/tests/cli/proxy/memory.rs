@@ -3,7 +3,11 @@
 use std::{collections::VecDeque, net::SocketAddr, process::Stdio};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{join_all, select_all},
+    stream,
+};
 use http::{Request, Response};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{io::AsyncWriteExt, net::TcpStream, process::Command};
@@ -177,7 +181,7 @@ async fn a_head_or_a_body_that_finds_no_memory_gets_a_503_that_names_the_bound()
     let head = format!("GET / HTTP/1.1\r\nHost: localhost\r\nCookie: {}", "x".repeat(60_000));
     let mut callers = join_all((0..40).map(|_| Peer::call(address, &head))).await;
     let answers = callers.iter_mut().map(|caller| Box::pin(caller.rest()));
-    let answer = futures_util::future::select_all(answers).await.0;
+    let answer = select_all(answers).await.0;
     assert!(
         answer.starts_with("HTTP/1.1 503") && answer.contains("max_buffered_bytes"),
         "{answer}"
@@ -189,6 +193,28 @@ async fn a_head_or_a_body_that_finds_no_memory_gets_a_503_that_names_the_bound()
     assert!(large.text().contains("max_buffered_bytes"));
     drop(callers);
     until_metric(&proxy, "buffered_bytes", |bytes| bytes == 0).await;
+}
+
+#[tokio::test]
+async fn http_2_heads_count_whether_they_are_unfinished_or_waiting() {
+    let dependency = Dependency::start().await;
+    let flags = "--limit 1 --exempt /free --max-buffered-bytes 2MiB --idle-timeout 1h";
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
+    // The preface, empty settings, and `:method: GET` in a HEADERS frame that promises more.
+    let start = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x01\x01\0\0\0\0\x01";
+    let mut callers = join_all((0..20).map(|_| Peer::call(address, start))).await;
+    join_all(callers.iter_mut().map(|caller| caller.write([0x82]))).await;
+    select_all(callers.iter_mut().map(|it| Box::pin(it.rest()))).await;
+    assert_eq!(whole(Http2::connect(address).await.get("/free")).await.status, 200);
+    drop(callers);
+    until_metric(&proxy, "buffered_bytes", |bytes| bytes == 0).await;
+
+    let mut http2 = Http2::connect(address).await;
+    let large = || Request::get("http://localhost/hold").header("cookie", "x".repeat(40_000));
+    let calls = (0..60).map(|_| Box::pin(whole(http2.send(large().body(full("")).unwrap()))));
+    let (refused, _, _waiting) = select_all(calls).await;
+    assert!(refused.text().contains("max_buffered_bytes"), "{}", refused.text());
+    assert_eq!(whole(Http2::connect(address).await.get("/free")).await.status, 200);
 }
 
 #[tokio::test]
