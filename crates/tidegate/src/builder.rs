@@ -2,15 +2,14 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use crate::{
-    Abandon, Gate, Limit, Order, Policy, Rate, SettingError, Settings, settings::Rules,
-    shared::Core,
-};
+use tidegate_core::{Abandon, Limit, Order, Policy, Rate, Rules, SettingError, Settings};
+
+use crate::{gate::Gate, shared::Handle};
 
 /// Room for any name that people choose, and a bound on what rides on every rejection.
 const LONGEST_NAME: usize = 256;
 
-/// Builds a [`Gate`]. Only the limit is required.
+/// Builds a [`Gate`]. It needs a limit or a rate, and nothing else.
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,8 +32,28 @@ pub struct Builder {
     seed: Option<u64>,
 }
 
+impl Gate {
+    /// A gate named `default` that runs `limit` calls at once. Up to 1,024 more wait for up to 30 s.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero or over a billion. [`Gate::builder`] returns an error instead.
+    #[track_caller]
+    pub fn new(limit: usize) -> Self {
+        match Self::builder("default").limit(limit).build() {
+            Ok(gate) => gate,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Starts building a gate. Name it for the dependency: rejections, logs and metrics carry it.
+    pub fn builder(name: impl Into<String>) -> Builder {
+        Builder::new(name.into())
+    }
+}
+
 impl Builder {
-    pub(crate) fn new(name: String) -> Self {
+    fn new(name: String) -> Self {
         Self { name, settings: Settings::default(), parent: None, seed: None }
     }
 
@@ -166,6 +185,7 @@ impl Builder {
             ));
         }
         let rules = Rules::new(&self.settings)?;
-        Ok(Gate::from_core(Core::new(&self.name, rules, self.parent, self.seed)))
+        let seed = self.seed.unwrap_or_else(|| fastrand::u64(..));
+        Ok(Gate(Handle::new(&self.name, rules, self.parent.map(|outer| outer.0), seed)))
     }
 }

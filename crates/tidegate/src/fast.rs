@@ -1,164 +1,132 @@
 //! The fast path: one compare-and-swap to acquire and one to release. All of the crate's `unsafe`
 //! is here, and `models` checks it under loom.
 //!
-//! The [`Word`] holds what the engine has lent (see `engine::loan`). Whoever takes the lock first
-//! swaps the loan out and leaves `LOCKED`, which sends everyone else to the lock too. So at any
-//! moment either the word or the engine has the true counts, never both.
+//! [`Counted`] is a reference-counted pointer, like `Arc`, whose count shares a word with the
+//! engine's [`Loan`]. So taking slots and a reference to the gate is one atomic step, and so is
+//! giving both back.
 //!
-//! A [`Claim`] points at its gate without a reference count of its own, since the count would
-//! double the cost. What keeps the gate alive is the claim's weight:
+//! Memory safety rests on one invariant, which this file keeps by itself: **the count is the number
+//! of `Counted` values that point at the allocation**. No operation lets the loan's bits carry into
+//! the count, whatever it is given, so a wrong loan can miscount slots but never free a gate.
 //!
-//! 1. While a `Gate` handle exists, it holds a reference.
-//! 2. The last handle takes the lock, which leaves the word `LOCKED` for good. If any weight is in
-//!    flight it parks a reference, and the release that brings the weight to zero takes that out.
-//!
-//! So a claim may use its gate until it gives up its weight, and not after. Weight is never zero.
+//! Whoever takes the gate's lock first takes the loan out, which sends everyone else to the lock
+//! too. So at any moment either the word or the engine has the true counts, never both.
 #![allow(unsafe_code)]
 
 use std::{
+    marker::PhantomData,
     mem::ManuallyDrop,
+    ops::Deref,
     ptr::NonNull,
     sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 
-use tokio::time::Instant;
+use tidegate_core::Loan;
 
-use crate::{
-    Signal,
-    engine::{Hold, Loan, Ticket},
-    holders::HolderId,
-    shared::Core,
-    sync::{Arc, AtomicU64},
-};
+use crate::sync::{AtomicU64, fence};
 
-/// Bits 0-31: free slots. Bits 32-62: admissions left. Bit 63: nothing is lent.
-pub(crate) struct Word(AtomicU64);
+// From the lowest bit: the free slots, the admissions left, whether a loan is out, and the count.
+const FREE: u64 = Loan::MOST_SLOTS as u64;
+const ADMISSION: u64 = FREE + 1;
+const ADMISSIONS: u64 = Loan::MOST_ADMISSIONS as u64 * ADMISSION;
+const LENT: u64 = ADMISSIONS + ADMISSION;
+const REFERENCE: u64 = LENT << 1;
+const LOAN: u64 = REFERENCE - 1;
+/// Half of what the count can hold, so that it cannot wrap before a thread sees that it is too high.
+const TOO_MANY: u64 = 1 << 63;
+const _: () = assert!(ADMISSION.is_power_of_two() && LENT == 1 << 32);
 
-const ADMISSION: u64 = 1 << 32;
-const LOCKED: u64 = 1 << 63;
+struct Allocation<T> {
+    word: AtomicU64,
+    value: T,
+}
 
-impl Word {
-    pub fn new() -> Self {
-        Self(AtomicU64::new(LOCKED))
+/// A counted reference to a `T`, and to the slots that have been lent with it.
+pub(crate) struct Counted<T>(NonNull<Allocation<T>>, PhantomData<Allocation<T>>);
+
+// SAFETY: as with `Arc`, any thread that has one can read the `T`, and may be the one to drop it.
+unsafe impl<T: Send + Sync> Send for Counted<T> {}
+// SAFETY: a shared one can be cloned, so the same holds.
+unsafe impl<T: Send + Sync> Sync for Counted<T> {}
+
+impl<T> Counted<T> {
+    pub fn new(value: T) -> Self {
+        let allocation = Box::new(Allocation { word: AtomicU64::new(REFERENCE), value });
+        Self(NonNull::from(Box::leak(allocation)), PhantomData)
     }
 
-    /// Only under the lock.
+    #[inline]
+    fn word(&self) -> &AtomicU64 {
+        // SAFETY: `self` is counted, so the allocation is alive. Only the word is borrowed: as with
+        // the count of an `Arc`, another thread may free it once it has been decremented.
+        unsafe { &(*self.0.as_ptr()).word }
+    }
+
+    /// Puts out a loan. It must not be called again before `reclaim`, or the two would mix.
     pub fn lend(&self, loan: Loan) {
-        self.0.store(u64::from(loan.admissions) * ADMISSION + u64::from(loan.free), Release);
+        let bits = (u64::from(loan.admissions) * ADMISSION) | u64::from(loan.free) | LENT;
+        self.word().fetch_or(bits & LOAN, Release);
     }
 
-    /// Only under the lock.
+    /// Takes back what is left of the loan.
     pub fn reclaim(&self) -> Loan {
-        let word = self.0.swap(LOCKED, AcqRel);
-        Loan { free: word as u32, admissions: (word / ADMISSION) as u32 }
+        let word = self.word().fetch_and(!LOAN, AcqRel);
+        Loan { free: (word & FREE) as u32, admissions: ((word & ADMISSIONS) / ADMISSION) as u32 }
     }
 
-    /// `LOCKED` has no free slots, so it needs no test of its own.
+    /// Takes `weight` slots from the loan, and a new reference with them.
     #[inline]
-    pub fn take(&self, weight: usize) -> bool {
+    pub fn take(&self, weight: usize) -> Option<Self> {
+        let weight = weight as u64;
         let take = |word: u64| {
-            (word as u32 as usize >= weight && word >= ADMISSION)
-                .then(|| word - ADMISSION - weight as u64)
+            (word & FREE >= weight && word & ADMISSIONS != 0 && word < TOO_MANY)
+                .then(|| word + REFERENCE - ADMISSION - weight)
         };
-        self.0.fetch_update(Acquire, Relaxed, take).is_ok()
+        self.word().fetch_update(Acquire, Relaxed, take).ok().map(|_| Self(self.0, PhantomData))
     }
 
-    /// The gate may be freed as soon as this succeeds. That is allowed while `&self` is still in
-    /// scope because `Word` is nothing but an atomic, as with the count in an `Arc`.
+    /// Gives `weight` slots to the loan, and this reference up with them. It is handed back instead
+    /// if no loan is out, or if it is the last.
     #[inline]
-    fn give(&self, weight: usize) -> bool {
-        let give = |word: u64| (word < LOCKED).then(|| word + weight as u64);
-        self.0.fetch_update(Release, Relaxed, give).is_ok()
+    pub fn give(self, weight: usize) -> Result<(), Self> {
+        let (this, weight) = (ManuallyDrop::new(self), weight as u64);
+        let give = |word: u64| {
+            (word & LENT != 0 && weight <= FREE - (word & FREE) && word >= 2 * REFERENCE)
+                .then(|| word - REFERENCE + weight)
+        };
+        let given = this.word().fetch_update(Release, Relaxed, give);
+        given.map(drop).map_err(|_| ManuallyDrop::into_inner(this))
     }
 }
 
-/// Weight that a gate counts as in flight, given back on drop.
-///
-/// Every field is a whole word. Narrower ones make the processor stall whenever a permit is moved.
-pub(crate) struct Claim {
-    core: NonNull<Core>,
-    hold: Hold,
-    /// Its entry among the gate's holders, if it has one.
-    pub holder: Option<HolderId>,
-}
-
-// SAFETY: a claim is a shared reference to `Core` in all but name, and `Core` is `Send + Sync`.
-unsafe impl Send for Claim where Core: Send + Sync {}
-// SAFETY: as above.
-unsafe impl Sync for Claim where Core: Send + Sync {}
-
-impl Claim {
-    /// `hold` must have just been admitted by `core`, and given to no other claim.
-    #[inline]
-    pub fn new(core: &Arc<Core>, hold: Hold) -> Self {
-        // SAFETY: an `Arc` is never null. Its raw pointer, unlike a reference, reaches its counts.
-        let core = unsafe { NonNull::new_unchecked(Arc::as_ptr(core).cast_mut()) };
-        Self { core, hold, holder: None }
-    }
-
-    pub fn hold(&self) -> &Hold {
-        &self.hold
-    }
-
-    /// Returns the cost that it had.
-    pub fn replace_cost(&mut self, cost: u64) -> u64 {
-        std::mem::replace(&mut self.hold.cost, cost)
-    }
+impl<T> Deref for Counted<T> {
+    type Target = T;
 
     #[inline]
-    pub fn core(&self) -> &Core {
-        // SAFETY: the claim still has its weight, so the gate is alive.
-        unsafe { self.core.as_ref() }
-    }
-
-    pub fn share_core(&self) -> Arc<Core> {
-        // SAFETY: the pointer came from an `Arc` that is alive, as above. The borrowed copy is
-        // never dropped, so the count only gains the clone.
-        let borrowed = ManuallyDrop::new(unsafe { Arc::from_raw(self.core.as_ptr().cast_const()) });
-        Arc::clone(&borrowed)
-    }
-
-    /// See `Engine::renew`. The weight stays as it is.
-    pub fn renew(&mut self, ticket: Option<Ticket>, signal: Signal, now: Instant) -> bool {
-        let core = self.core();
-        let mut engine = core.lock_untimed();
-        engine.tell_time(now);
-        let renewed = engine.renew(core.level, &self.hold, signal, ticket);
-        drop(engine);
-        renewed.map(|hold| self.hold = hold).is_some()
-    }
-
-    /// Dropping it, with word of how the call went.
-    #[inline]
-    pub fn report(self, signal: Signal) {
-        ManuallyDrop::new(self).release(Some(signal));
-    }
-
-    /// Only once, as the last use of the claim.
-    #[inline]
-    fn release(&self, signal: Option<Signal>) {
-        let plain = self.hold.since.is_none() && self.holder.is_none();
-        if !(plain && self.core().word.give(self.hold.weight)) {
-            self.release_under_lock(signal);
-        }
-    }
-
-    #[inline(never)]
-    fn release_under_lock(&self, signal: Option<Signal>) {
-        // The lock is still in use after the weight has gone, hence a counted reference.
-        let core = self.share_core();
-        if let Some(holder) = self.holder {
-            core.holders.remove(holder);
-        }
-        if self.hold.since.is_some() || !core.word.give(self.hold.weight) {
-            core.release(&self.hold, signal);
-        }
+    fn deref(&self) -> &T {
+        // SAFETY: `self` is counted, so the allocation outlives the borrow.
+        unsafe { &self.0.as_ref().value }
     }
 }
 
-impl Drop for Claim {
+impl<T> Clone for Counted<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        if self.word().fetch_add(REFERENCE, Relaxed) >= TOO_MANY {
+            // A billion references: they are being leaked, and to go on would wrap the count.
+            std::process::abort();
+        }
+        Self(self.0, PhantomData)
+    }
+}
+
+impl<T> Drop for Counted<T> {
     #[inline]
     fn drop(&mut self) {
-        self.release(None);
+        if self.word().fetch_sub(REFERENCE, Release) < 2 * REFERENCE {
+            fence(Acquire);
+            // SAFETY: this was the last reference, and the fence orders every other use before it.
+            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        }
     }
 }

@@ -1,16 +1,18 @@
 //! The gate's handle.
 
-use std::{fmt, future::poll_fn, task::Poll, time::Duration};
+use std::{fmt, future::poll_fn, sync::Arc, task::Poll, time::Duration};
+
+use tidegate_core::{Event, Key, Rules, SettingError, Settings, Stats, nanos};
 
 use crate::{
-    Builder, Holder, Key, Permit, Rejected, Request, SettingError, Settings, Stats, Turn,
-    request::Terms, settings::Rules, shared::Core, sync::Arc, wait,
+    holders::Holder,
+    shared::{GateRef, Handle},
 };
 
 /// Decides which calls to a dependency run, which wait and which are refused.
 ///
-/// Clones are handles to the same gate. It belongs to no runtime and has no background task, so a
-/// `static` one can serve several runtimes and plain threads.
+/// Clones are handles to the same gate. It belongs to no runtime, so a `static` one can serve
+/// several runtimes, any other executor and plain threads.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tidegate::Rejected> {
@@ -21,43 +23,12 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Gate(Arc<Handle>);
-
-/// Counted apart from the core, so that the last handle can see to the permits that outlive it.
-struct Handle(Arc<Core>);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        Core::orphan(&self.0);
-    }
-}
+pub struct Gate(pub(crate) Arc<Handle>);
 
 impl Gate {
-    /// A gate named `default` that runs `limit` calls at once. Up to 1,024 more wait for up to 30 s.
-    ///
-    /// # Panics
-    ///
-    /// If `limit` is zero or over a billion. [`Gate::builder`] returns an error instead.
-    #[track_caller]
-    pub fn new(limit: usize) -> Self {
-        match Self::builder("default").limit(limit).build() {
-            Ok(gate) => gate,
-            Err(error) => panic!("{error}"),
-        }
-    }
-
-    /// Starts building a gate. Name it for the dependency: rejections, logs and metrics carry it.
-    pub fn builder(name: impl Into<String>) -> Builder {
-        Builder::new(name.into())
-    }
-
-    pub(crate) fn from_core(core: Core) -> Self {
-        Self(Arc::new(Handle(Arc::new(core))))
-    }
-
     #[inline]
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.0.0
+    pub(crate) fn core(&self) -> &GateRef {
+        &self.0
     }
 
     /// The gate's name.
@@ -65,70 +36,15 @@ impl Gate {
         &self.core().name
     }
 
-    /// Takes a permit if one can be had now without passing anyone who is waiting for it.
-    ///
-    /// # Errors
-    ///
-    /// Says what stood in the way. It never waits, whatever the policy.
-    #[inline]
-    pub fn try_acquire(&self) -> Result<Permit, Rejected> {
-        wait::try_acquire(self, &Terms::PLAIN)
-    }
-
-    /// Takes a permit, waiting for one as the policy allows.
-    ///
-    /// A wait that is bounded in time needs a tokio runtime with timers enabled.
-    ///
-    /// # Errors
-    ///
-    /// Says why the call was refused and when to come back.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future gives up its place, and passes on a permit that it had been granted. A
-    /// future that is kept but no longer polled keeps its place, and then its slot, until it is
-    /// dropped. Others still end at their own deadlines.
-    #[inline]
-    pub fn acquire(&self) -> impl Future<Output = Result<Permit, Rejected>> + Unpin + '_ {
-        wait::Acquire::new(self, &Terms::PLAIN)
-    }
-
-    /// [`acquire`](Self::acquire) for a plain thread. It needs no runtime, and would stall one: do
-    /// not call it from async code.
-    ///
-    /// # Errors
-    ///
-    /// As for `acquire`.
-    #[inline]
-    pub fn acquire_blocking(&self) -> Result<Permit, Rejected> {
-        wait::acquire_blocking(self, &Terms::PLAIN)
-    }
-
-    /// Takes a permit or a place in the queue before it returns, where [`acquire`](Self::acquire)
-    /// does so when first polled. For code that must fix the order of calls and await them elsewhere.
-    ///
-    /// # Errors
-    ///
-    /// If the call is refused on arrival.
-    #[inline]
-    pub fn join(&self) -> Result<Turn, Rejected> {
-        wait::join(self, &Terms::PLAIN)
-    }
-
-    /// Starts describing a call that has a weight, size, cost, key, priority or deadline.
-    #[inline]
-    pub fn request(&self) -> Request {
-        Request::new(self.clone())
-    }
-
     /// Changes the limit. Running calls keep their permits, and nobody enters until there is room
     /// under the new limit.
     ///
     /// Calls heavier than it, waiters included, are refused as
-    /// [`TooLarge`](crate::Reason::TooLarge): at zero, that is every call. To hold calls instead,
-    /// use [`pause_for`](Self::pause_for). On an adaptive gate this sets the maximum.
+    /// [`TooLarge`](crate::Reason::TooLarge). At zero every call is refused as
+    /// [`Full`](crate::Reason::Full), with a hint; to hold calls instead, use
+    /// [`pause_for`](Self::pause_for). On an adaptive gate this sets the maximum.
     pub fn set_limit(&self, limit: usize) {
-        self.core().apply(|rules| rules.with_limit(limit));
+        self.core().configure(|rules| rules.with_limit(limit));
         tracing::debug!(gate = ?self.name(), limit, "limit changed");
     }
 
@@ -137,16 +53,15 @@ impl Gate {
     ///
     /// # Errors
     ///
-    /// As for [`Builder::build`], and then nothing has changed.
+    /// As for [`Builder::build`](crate::Builder::build), and then nothing has changed.
     pub fn apply(&self, settings: &Settings) -> Result<(), SettingError> {
         let rules = Rules::new(settings)?;
-        self.core().apply(|_| rules);
+        self.core().configure(|_| rules);
         Ok(())
     }
 
-    /// Keeps this many slots free from now on, for calls that run under a gate which this one
-    /// replaces. Not part of the stable API.
-    #[doc(hidden)]
+    /// Counts this many slots as taken from now on, in place of any number given before. It is for
+    /// calls that run at the dependency without this gate's permits, as under a gate that it replaces.
     pub fn withhold(&self, slots: usize) {
         let core = self.core();
         core.lock().withhold(core.level, slots);
@@ -192,13 +107,35 @@ impl Gate {
     pub async fn idle(&self) {
         let core = self.core();
         poll_fn(|cx| {
-            if core.lock_untimed().poll_idle(core.level, cx.waker()) {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
+            let mut engine = core.lock();
+            if engine.watch_idle(core.level) {
+                return Poll::Ready(());
             }
+            engine.wake_on(Event::Idle(core.level), cx.waker());
+            Poll::Pending
         })
         .await;
+    }
+
+    /// How many calls are waiting, here and in the gates within this one.
+    pub fn queued(&self) -> usize {
+        let core = self.core();
+        core.lock_untimed().queued(core.level)
+    }
+
+    /// Refuses up to `most` waiters as [`QueueFull`](crate::Reason::QueueFull), those that a full
+    /// queue would give up first, and returns how many it refused. It is for a server that is
+    /// running out of something that waiters hold, such as connections.
+    pub fn refuse_waiters(&self, most: usize) -> usize {
+        let core = self.core();
+        core.lock().refuse_waiters(core.level, most)
+    }
+
+    /// Teaches the gate that a call of this [`kind`](crate::Request::kind) ended properly after
+    /// `length`. It is for an end that is seen after the call's permit has gone back.
+    pub fn note_length(&self, kind: impl Into<Key>, length: Duration) {
+        let (core, kind) = (self.core(), kind.into());
+        core.lock_untimed().note_length(core.level, Some(kind), nanos(length));
     }
 
     /// The gate's figures, all from one instant.

@@ -1,6 +1,7 @@
 //! Who holds a gate's permits, for finding out why it is stuck.
 
 use std::{
+    any::Any,
     borrow::Cow,
     num::NonZeroUsize,
     panic::Location,
@@ -11,7 +12,7 @@ use std::{
 use slab::Slab;
 use tokio::time::Instant;
 
-use crate::{sync::unpoisoned, task::Job};
+use crate::sync::unpoisoned;
 
 /// A running task or a labelled permit.
 #[derive(Clone, Debug)]
@@ -21,16 +22,18 @@ pub struct Holder {
     /// Its label, if it was given one.
     pub label: Option<Cow<'static, str>>,
     /// How long it has run.
-    #[cfg_attr(
-        feature = "serde",
-        serde(rename = "age_ms", serialize_with = "crate::stats::as_millis")
-    )]
+    #[cfg_attr(feature = "serde", serde(rename = "age_ms", serialize_with = "as_millis"))]
     pub age: Duration,
     /// The slots that it holds.
     pub weight: usize,
     /// The source line that started it.
     #[cfg_attr(feature = "serde", serde(serialize_with = "as_text"))]
     pub location: &'static Location<'static>,
+}
+
+#[cfg(feature = "serde")]
+fn as_millis<S: serde::Serializer>(age: &Duration, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(age.as_micros() as f64 / 1e3)
 }
 
 #[cfg(feature = "serde")]
@@ -54,8 +57,8 @@ pub(crate) struct Entry {
     pub location: &'static Location<'static>,
     pub weight: usize,
     pub since: Instant,
-    /// Dangling for a labelled permit.
-    pub job: Weak<Job>,
+    /// The record of a running task, whose type belongs to the layer above.
+    pub job: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 /// It has its own lock, so that listing holders never delays an admission.
@@ -71,7 +74,9 @@ impl Holders {
         let holders = Arc::default();
         if let Some(outer) = outer {
             let mut inner = unpoisoned(outer.inner.lock());
-            inner.retain(|known| known.strong_count() > 0);
+            if inner.len() == inner.capacity() {
+                inner.retain(|known| known.strong_count() > 0);
+            }
             inner.push(Arc::downgrade(&holders));
         }
         holders
@@ -95,9 +100,12 @@ impl Holders {
     }
 
     /// The running tasks of this gate and of those within it.
-    pub fn jobs(&self) -> Vec<Arc<Job>> {
-        let mut jobs: Vec<_> =
-            self.entries().iter().filter_map(|(_, entry)| entry.job.upgrade()).collect();
+    pub fn jobs<J: Any + Send + Sync>(&self) -> Vec<Arc<J>> {
+        let mut jobs: Vec<_> = self
+            .entries()
+            .iter()
+            .filter_map(|(_, entry)| entry.job.as_ref()?.upgrade()?.downcast().ok())
+            .collect();
         let inner: Vec<_> =
             unpoisoned(self.inner.lock()).iter().filter_map(Weak::upgrade).collect();
         jobs.extend(inner.iter().flat_map(|holders| holders.jobs()));
@@ -107,9 +115,11 @@ impl Holders {
     pub fn list(&self) -> Vec<Holder> {
         let entries: Vec<_> = self.entries().iter().map(|(_, entry)| entry.clone()).collect();
         let now = Instant::now();
-        let holder = |Entry { label, location, weight, since, job }| {
-            let since = job.upgrade().and_then(|job| job.restarted()).unwrap_or(since);
-            Holder { label, age: now.saturating_duration_since(since), weight, location }
+        let holder = |Entry { label, location, weight, since, .. }| Holder {
+            label,
+            age: now.saturating_duration_since(since),
+            weight,
+            location,
         };
         let mut holders: Vec<_> = entries.into_iter().map(holder).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));

@@ -19,44 +19,50 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod builder;
-mod distribution;
-mod engine;
+// The modules are in layers, lowest first, and none imports a higher layer.
+mod sync;
+
 mod fast;
-mod gate;
 mod holders;
-mod key;
+mod options;
+mod retry_budget;
+mod timer;
+mod wakers;
+
+mod shared;
+
+mod gate;
+mod permit;
+
+mod builder;
+mod job;
 #[cfg(feature = "metrics")]
 mod metrics;
-#[cfg(test)]
-mod models;
-mod permit;
-mod rejected;
-mod request;
-mod settings;
-mod shared;
-mod stats;
-#[doc(hidden)]
 pub mod store;
-mod sync;
-mod task;
+
 mod wait;
 
+mod request;
+
+mod task;
+
+#[cfg(all(test, tidegate_loom))]
+mod models;
+
 pub use builder::Builder;
-pub use distribution::Distribution;
 pub use gate::Gate;
 pub use holders::Holder;
-pub use key::Key;
-pub use permit::{Permit, Signal};
-pub use rejected::{Reason, Rejected, Scope};
+pub use permit::Permit;
 pub use request::Request;
-#[cfg(feature = "serde")]
-pub use settings::text;
-pub use settings::{Abandon, Limit, Order, Policy, PolicyKind, Rate, SettingError, Settings};
-pub use stats::{ByReason, Stats};
 pub use task::{
     CallError, Current, Deferred, FanOut, Incomplete, Items, Outcome, Outcomes, Panic, Report,
     Shutdown, Split, Task, TaskScope, current,
+};
+#[cfg(feature = "serde")]
+pub use tidegate_core::text;
+pub use tidegate_core::{
+    Abandon, ByReason, Distribution, Key, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate,
+    Reason, Rejected, Scope, SettingError, Settings, Signal, Stats,
 };
 pub use wait::{Turn, Waiter};
 

@@ -7,7 +7,7 @@ use crate::Gate;
 impl Gate {
     /// Writes [`stats`](Self::stats) to the [`metrics`] recorder, labelled `gate`.
     ///
-    /// A gate has no background task, and admissions pay nothing for this: call it just before
+    /// Admissions pay nothing for this: call it just before
     /// each scrape, or from a timer. The names start with `tidegate_`.
     pub fn export_metrics(&self) {
         let stats = self.stats();

@@ -1,6 +1,6 @@
-//! loom models of the real fast path and hand-off, each named for its race.
+//! loom models of the real fast path and lock, each named for its race.
 //!
-//! loom also fails a model that leaks the gate, or takes a reference to one that has been freed.
+//! They are built only with `--cfg tidegate_loom`, as `scripts/test` does.
 
 use std::{
     pin::Pin,
@@ -20,7 +20,7 @@ fn gate(limit: usize) -> Gate {
 
 fn fast_permit(gate: &Gate) -> Permit {
     let permit = gate.try_acquire().unwrap();
-    assert!(permit.0.hold().since.is_none(), "the model must exercise the fast path");
+    assert!(!permit.is_timed(), "the model must exercise the fast path");
     permit
 }
 
@@ -64,8 +64,9 @@ fn cancel_against_grant() {
         drop(block_on(next).unwrap());
         release.join().unwrap();
         cancel.join().unwrap();
-        // The cancelled call has one outcome: it left, or it had been handed its slot.
-        assert_idle(&gate, 3 - gate.stats().left);
+        // The cancelled call has one outcome: it left.
+        assert_eq!(gate.stats().left, 1);
+        assert_idle(&gate, 2);
     });
 }
 
@@ -82,7 +83,7 @@ fn release_against_enqueue() {
 }
 
 #[test]
-fn hand_over_against_a_look() {
+fn grant_against_a_look() {
     loom::model(|| {
         let (gate, dependency) = (gate(1), Exclusive::new());
         let (held, mut next, used) = (fast_permit(&gate), waiter(&gate), dependency.clone());
@@ -91,7 +92,6 @@ fn hand_over_against_a_look() {
             Poll::Ready(answer) => answer.unwrap(),
             Poll::Pending => block_on(next).unwrap(),
         };
-        assert!(permit.0.hold().since.is_none(), "the model must exercise the hand-over");
         dependency.use_under(permit);
         release.join().unwrap();
         assert_idle(&gate, 2);
@@ -146,13 +146,13 @@ fn last_permit_against_last_handle() {
     loom::model(|| {
         let gate = gate(2);
         let permits = [fast_permit(&gate), fast_permit(&gate)];
-        let family = gate.core().family.clone();
+        let tree = gate.core().tree.clone();
         let releases = permits.map(|permit| thread::spawn(move || drop(permit)));
         drop(gate);
         for release in releases {
             release.join().unwrap();
         }
-        assert_eq!(Arc::strong_count(&family), 1, "the gate was not freed");
+        assert_eq!(std::sync::Arc::strong_count(&tree), 1, "the gate was not freed");
     });
 }
 
@@ -162,10 +162,10 @@ fn last_inner_permit_against_the_outer_handle() {
         let outer = gate(2);
         let held = fast_permit(&outer);
         let inner = Gate::builder("inner").limit(1).within(&outer).build().unwrap();
-        let (permit, family) = (inner.try_acquire().unwrap(), outer.core().family.clone());
+        let (permit, tree) = (inner.try_acquire().unwrap(), outer.core().tree.clone());
         let release = thread::spawn(move || drop((inner, permit)));
         drop((outer, held));
         release.join().unwrap();
-        assert_eq!(Arc::strong_count(&family), 1, "a gate was not freed");
+        assert_eq!(std::sync::Arc::strong_count(&tree), 1, "a gate was not freed");
     });
 }

@@ -2,42 +2,21 @@
 
 use std::{borrow::Cow, panic::Location, time::Duration};
 
+use tidegate_core::{Key, MAX_LIMIT, Rejected, nanos};
 use tokio::time::Instant;
 
 use crate::{
-    Gate, Key, Permit, Rejected, Turn,
-    engine::{Call, NEVER, Nanos, nanos},
-    settings::MAX_LIMIT,
-    shared::Now,
-    wait,
+    gate::Gate,
+    options::CallOptions,
+    permit::Permit,
+    wait::{self, Turn},
 };
 
-pub(crate) type Label = (Cow<'static, str>, &'static Location<'static>);
-
-/// Everything about a call but its gate.
-#[derive(Clone, Debug)]
-pub(crate) struct Terms {
-    pub call: Call,
-    pub deadline: Option<Instant>,
-    pub timeout: Nanos,
-    pub max_wait: Nanos,
-    pub label: Option<Label>,
-}
-
-impl Terms {
-    pub const PLAIN: Self =
-        Self { call: Call::PLAIN, deadline: None, timeout: NEVER, max_wait: NEVER, label: None };
-
-    /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.
+impl Gate {
+    /// Starts describing a call that has a weight, size, cost, key, priority or deadline.
     #[inline]
-    pub fn may_skip_lock(&self) -> bool {
-        self.call.is_plain()
-            && self.timeout > 0
-            && self.deadline.is_none_or(|deadline| deadline > Instant::now())
-    }
-
-    pub fn time_left(&self, now: Now) -> Nanos {
-        self.deadline.map_or(NEVER, |deadline| now.left_until(deadline)).min(self.timeout)
+    pub fn request(&self) -> Request {
+        Request::new(self.clone())
     }
 }
 
@@ -56,54 +35,54 @@ impl Terms {
 #[must_use = "a request does nothing until it is acquired or spawned"]
 pub struct Request {
     pub(crate) gate: Gate,
-    pub(crate) terms: Terms,
+    pub(crate) options: CallOptions,
 }
 
 impl Request {
     #[inline]
     pub(crate) fn new(gate: Gate) -> Self {
-        Self { gate, terms: Terms::PLAIN }
+        Self { gate, options: CallOptions::PLAIN }
     }
 
     /// This request as one call of a scope or fan-out.
     pub(crate) fn in_batch(mut self, batch: &Self) -> Self {
-        self.terms.call.patient = true;
-        self.terms.call.share_slot |= batch.terms.call.share_slot;
-        batch.terms.deadline.into_iter().fold(self, Self::deadline)
+        self.options.call.patient = true;
+        self.options.share_slot |= batch.options.share_slot;
+        batch.options.deadline.into_iter().fold(self, Self::deadline)
     }
 
     /// The slots that it takes. Zero counts as one: nothing passes a gate for free.
     #[inline]
     pub fn weight(mut self, weight: usize) -> Self {
-        self.terms.call.weight = weight.clamp(1, MAX_LIMIT + 1);
+        self.options.call.weight = weight.clamp(1, MAX_LIMIT + 1);
         self
     }
 
     /// The memory that its input holds while it waits and runs, counted against `max_bytes`.
     #[inline]
     pub fn bytes(mut self, bytes: u64) -> Self {
-        self.terms.call.bytes = bytes;
+        self.options.call.bytes = bytes;
         self
     }
 
     /// Its estimated cost against the `cost_rate`. [`Permit::settle`] corrects it afterwards.
     #[inline]
     pub fn cost(mut self, estimate: u64) -> Self {
-        self.terms.call.cost = estimate;
+        self.options.call.cost = estimate;
         self
     }
 
     /// Whose call it is. Waiting keys take turns, and calls without a key share one turn.
     #[inline]
     pub fn key(mut self, key: impl Into<Key>) -> Self {
-        self.terms.call.key = Some(key.into());
+        self.options.call.key = Some(key.into());
         self
     }
 
     /// Higher goes first, and displaces the lowest waiter from a full queue. The default is 0.
     #[inline]
     pub fn priority(mut self, priority: i32) -> Self {
-        self.terms.call.priority = priority;
+        self.options.call.priority = priority;
         self
     }
 
@@ -114,15 +93,16 @@ impl Request {
     #[inline]
     pub fn deadline(mut self, deadline: impl Into<Instant>) -> Self {
         let deadline = deadline.into();
-        self.terms.deadline =
-            Some(self.terms.deadline.map_or(deadline, |known| known.min(deadline)));
+        self.options.deadline =
+            Some(self.options.deadline.map_or(deadline, |known| known.min(deadline)));
         self
     }
 
     /// A [`deadline`](Self::deadline) this long after the call reaches the gate.
     #[inline]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = self.terms.timeout.min(nanos(timeout));
+        let within = &mut self.options.patience.finish_within;
+        *within = nanos(timeout).min(*within);
         self
     }
 
@@ -130,14 +110,31 @@ impl Request {
     /// the call may then run.
     #[inline]
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
-        self.terms.max_wait = self.terms.max_wait.min(nanos(max_wait));
+        self.options.patience.max_wait = self.options.patience.max_wait.min(nanos(max_wait));
+        self
+    }
+
+    /// As [`max_wait`](Self::max_wait), for a bound that is the caller's own, such as a client's
+    /// timeout for its answer to begin. Running out of it is [`Deadline`](crate::Reason::Deadline).
+    #[inline]
+    pub fn start_within(mut self, time: Duration) -> Self {
+        let within = &mut self.options.patience.start_within;
+        *within = nanos(time).min(*within);
+        self
+    }
+
+    /// What sort of call it is, such as a tool's name, where a gate's calls differ in length. If it
+    /// is [lost from sight](Permit::hold_unseen), it is taken to last as long as others of its kind.
+    #[inline]
+    pub fn kind(mut self, kind: impl Into<Key>) -> Self {
+        self.options.kind = Some(kind.into());
         self
     }
 
     /// Lists its permit in [`Gate::holders`] under this label.
     #[track_caller]
     pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
-        self.terms.label = Some((label.into(), Location::caller()));
+        self.options.label = Some((label.into(), Location::caller()));
         self
     }
 
@@ -148,7 +145,7 @@ impl Request {
     /// Says what stood in the way.
     #[inline]
     pub fn try_acquire(self) -> Result<Permit, Rejected> {
-        wait::try_acquire(&self.gate, &self.terms)
+        wait::try_acquire(&self.gate, &self.options)
     }
 
     /// As [`Gate::acquire`].
@@ -162,7 +159,7 @@ impl Request {
     /// As for `Gate::acquire`.
     #[inline]
     pub fn acquire(self) -> impl Future<Output = Result<Permit, Rejected>> + Unpin {
-        wait::Acquire::new(self.gate, self.terms)
+        wait::Acquire::new(self.gate, self.options)
     }
 
     /// As [`Gate::acquire_blocking`].
@@ -172,7 +169,7 @@ impl Request {
     /// Says why the call was refused and when to come back.
     #[inline]
     pub fn acquire_blocking(self) -> Result<Permit, Rejected> {
-        wait::acquire_blocking(&self.gate, &self.terms)
+        wait::acquire_blocking(&self.gate, &self.options)
     }
 
     /// As [`Gate::join`].
@@ -182,6 +179,6 @@ impl Request {
     /// If the call is refused on arrival.
     #[inline]
     pub fn join(self) -> Result<Turn, Rejected> {
-        wait::join(&self.gate, &self.terms)
+        wait::join(&self.gate, &self.options)
     }
 }

@@ -1,200 +1,97 @@
-//! What a gate's handles and permits share: the engine behind its lock, and the clock.
+//! What a gate's handles and permits share: the engine behind its lock, with its clock and timer.
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::atomic::{
-        AtomicU64,
-        Ordering::{Acquire, Relaxed, Release},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
+    task::{Wake, Waker},
     time::Duration,
 };
 
+use tidegate_core::{Engine, Event, Incident, Key, LevelId, Nanos, Rules, Settings, Ticket, nanos};
 use tokio::time::Instant;
 
 use crate::{
-    Gate, Key, Settings, Signal,
-    engine::{Engine, Hold, LevelId, Nanos, Ticket, nanos},
-    fast::Word,
+    fast::Counted,
     holders::Holders,
-    settings::Rules,
-    sync::{self, Arc, Mutex, MutexGuard},
-    task::RetryBudget,
-    wait::Watch,
+    retry_budget::RetryBudget,
+    sync::{self, Mutex, MutexGuard},
+    timer::GateTimer,
+    wakers::{WakeList, Wakers},
 };
 
-/// A waiter whose notice was overwritten before it looked takes the lock instead.
-const NOTICES: usize = if cfg!(test) { 2 } else { 64 };
-
-/// A gate and all those within it.
-pub(crate) struct Family {
+/// A gate and all those within it, which have one engine and one lock.
+pub(crate) struct GateTree {
     state: Mutex<State>,
+    /// The instant before the engine's time 1.
     epoch: Instant,
-    /// The numbers of tickets that have lately been handed their slots. See `engine::handover`.
-    notices: [sync::AtomicU64; NOTICES],
-}
-
-impl Family {
-    #[inline]
-    fn tell_time(&self, engine: &mut Engine, instant: Instant) -> Now {
-        engine.advance(nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1));
-        Now { instant, engine: engine.now() }
-    }
-
-    /// False says nothing.
-    #[inline]
-    pub fn has_handed_over(&self, ticket: Ticket) -> bool {
-        self.notices[ticket.id % NOTICES].load(Acquire) == ticket.number as u64
-    }
-    /// For the shared timer, which touches no count and so need not reclaim a loan.
-    pub fn with_watch<T>(
-        &self,
-        change: impl FnOnce(&mut Option<Box<Watch>>, &mut Engine) -> T,
-    ) -> T {
-        let mut guard = sync::lock(&self.state);
-        let State { engine, watch, .. } = &mut *guard;
-        let result = change(watch, engine);
-        let wakes = engine.take_wakes();
-        drop(guard);
-        wakes.wake();
-        result
-    }
+    /// The gate that the tree was made for. Only it has a fast path, and only while it is alone.
+    first: OnceLock<Weak<Handle>>,
 }
 
 struct State {
     engine: Engine,
-    watch: Option<Box<Watch>>,
-    /// Gates that have lost their last handle, kept alive for their permits. See `fast`.
-    orphans: Vec<Arc<Core>>,
+    wakers: Wakers,
+    timer: GateTimer,
+}
+
+impl GateTree {
+    fn new(seed: u64) -> Arc<Self> {
+        Arc::new_cyclic(|tree| {
+            let timer = GateTimer::new(Waker::from(Arc::new(Ring(tree.clone()))));
+            let state = State { engine: Engine::new(seed), wakers: Wakers::default(), timer };
+            Self { state: Mutex::new(state), epoch: Instant::now(), first: OnceLock::new() }
+        })
+    }
+
+    #[inline]
+    fn time_of(&self, instant: Instant) -> Nanos {
+        nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1)
+    }
+
+    /// While a loan is out, the engine must not be used before `Locked::call_in_loan`.
+    #[inline(always)]
+    fn lock(&self) -> Locked<'_> {
+        let state = Some(sync::lock(&self.state));
+        Locked { tree: self, state, borrower: None, to_wake: WakeList::default() }
+    }
+}
+
+/// What the timer wakes. It does not keep the gates alive.
+struct Ring(Weak<GateTree>);
+
+impl Wake for Ring {
+    fn wake(self: Arc<Self>) {
+        let Some(tree) = self.0.upgrade() else { return };
+        // Dropped after the lock, which dropping a last handle takes.
+        let first = tree.first.get().and_then(Weak::upgrade);
+        let mut engine = tree.lock();
+        let rung = engine.state().timer.take_rung();
+        first.iter().for_each(|first| engine.call_in_loan(first));
+        // With no handle left, whoever is dropping the last one calls the loan in.
+        if !engine.is_lent() {
+            engine.handle_timeout(rung.max(tree.time_of(Instant::now())));
+        }
+    }
 }
 
 /// One gate.
 pub(crate) struct Core {
-    pub word: Word,
-    pub family: Arc<Family>,
+    pub tree: Arc<GateTree>,
     pub level: LevelId,
-    pub name: std::sync::Arc<str>,
-    pub holders: std::sync::Arc<Holders>,
+    pub name: Arc<str>,
+    pub holders: Arc<Holders>,
     pub retry_budget: RetryBudget,
+    is_first: bool,
     /// A copy of the setting, or 0, for spawning to read without the lock.
     watch_stalls: AtomicU64,
-    /// Outlives this gate, whose level hangs from it.
-    _parent: Option<Gate>,
+    /// A gate keeps the one that it is within open.
+    _outer: Option<Arc<Handle>>,
 }
 
 impl Core {
-    pub fn new(name: &str, rules: Rules, parent: Option<Gate>, seed: Option<u64>) -> Self {
-        let name = std::sync::Arc::<str>::from(name);
-        let watch_stalls = AtomicU64::new(rules.settings.watch_stalls.map_or(0, nanos));
-        let holders = Holders::new(parent.as_ref().map(|outer| &*outer.core().holders));
-        let (family, level) = match parent.as_ref().map(Gate::core) {
-            Some(outer) => (
-                outer.family.clone(),
-                outer.lock().add_level(name.clone(), Some(outer.level), rules),
-            ),
-            None => {
-                let mut engine =
-                    Engine::new(seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed));
-                let level = engine.add_level(name.clone(), None, rules);
-                let state = Mutex::new(State { engine, watch: None, orphans: Vec::new() });
-                let notices = std::array::from_fn(|_| sync::AtomicU64::new(0));
-                (Arc::new(Family { state, epoch: Instant::now(), notices }), level)
-            }
-        };
-        Self {
-            word: Word::new(),
-            family,
-            level,
-            name,
-            holders,
-            retry_budget: RetryBudget::new(),
-            watch_stalls,
-            _parent: parent,
-        }
-    }
-
-    /// The engine, with true counts and the time.
-    pub fn lock(&self) -> Locked<'_> {
-        let mut locked = self.lock_untimed();
-        locked.read_clock();
-        locked
-    }
-
-    /// The engine, with true counts but whatever time it last saw.
-    #[inline]
-    pub fn lock_untimed(&self) -> Locked<'_> {
-        self.reclaim(sync::lock(&self.family.state))
-    }
-
-    /// The engine, unless `weight` can be had from the fast path after all.
-    ///
-    /// Whoever held the lock may have lent slots on leaving. Without this second try, two threads
-    /// could go on sending each other to the lock.
-    #[inline]
-    pub fn lock_unless_taken(&self, weight: usize) -> Option<Locked<'_>> {
-        let state = sync::lock(&self.family.state);
-        (!(state.engine.is_lent(self.level) && self.word.take(weight))).then(|| self.reclaim(state))
-    }
-
-    #[inline(always)]
-    fn reclaim<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Locked<'a> {
-        #[inline(never)]
-        fn repay(core: &Core, engine: &mut Engine) {
-            let unpaid = engine.repay(core.level, core.word.reclaim());
-            if unpaid > 0 {
-                core.family.tell_time(engine, Instant::now());
-                engine.charge(core.level, unpaid);
-            }
-        }
-        if state.engine.is_lent(self.level) {
-            repay(self, &mut state.engine);
-        }
-        Locked { core: self, state: Some(state) }
-    }
-
-    pub fn release(&self, hold: &Hold, signal: Option<Signal>) {
-        let mut engine = self.lock_untimed();
-        if hold.since.is_none() && engine.may_release_untimed(self.level) {
-            engine.give_back(self.level, hold);
-        } else {
-            engine.read_clock();
-            engine.release(self.level, hold, signal);
-        }
-        if engine.in_flight(self.level) == 0 {
-            // Never the last reference: the caller has one.
-            engine.state().orphans.retain(|orphan| orphan.level != self.level);
-        }
-    }
-
-    /// The last handle is going. Closed, the gate never lends again.
-    pub fn orphan(this: &Arc<Self>) {
-        let mut engine = this.lock_untimed();
-        engine.close(this.level);
-        if engine.in_flight(this.level) > 0 {
-            engine.state().orphans.push(this.clone());
-        }
-    }
-
-    /// Changes the rules under the lock.
-    pub fn apply(&self, change: impl FnOnce(&Rules) -> Rules) {
-        let mut engine = self.lock();
-        let rules = change(engine.rules(self.level));
-        self.watch_stalls.store(rules.settings.watch_stalls.map_or(0, nanos), Relaxed);
-        engine.apply(self.level, rules);
-    }
-
-    pub fn limit(&self) -> usize {
-        self.lock_untimed().rules(self.level).limit
-    }
-
-    pub fn settings(&self) -> Settings {
-        self.lock_untimed().rules(self.level).settings.clone()
-    }
-
-    pub fn pause(&self, key: Option<Key>, length: Duration) {
-        self.lock().pause(self.level, key, nanos(length));
-        tracing::debug!(gate = ?self.name, ?length, one_key = key.is_some(), "paused");
-    }
-
     pub fn watch_stalls(&self) -> Option<Duration> {
         Some(self.watch_stalls.load(Relaxed)).filter(|limit| *limit > 0).map(Duration::from_nanos)
     }
@@ -202,87 +99,233 @@ impl Core {
 
 impl Drop for Core {
     fn drop(&mut self) {
-        sync::lock(&self.family.state).engine.remove_level(self.level);
+        // No loan is out: this gate was either closed as the tree's first, or not alone in it.
+        self.tree.lock().remove_level(self.level);
     }
 }
 
-/// The lock. Leaving it lends to the fast path if it can, and then wakes tasks, unlocked.
+/// A reference that keeps a gate in memory, but not open. Permits and suppliers have one.
+pub(crate) type GateRef = Counted<Core>;
+
+/// What all the clones of a `Gate` share. When the last has gone, the gate closes.
+pub(crate) struct Handle(GateRef);
+
+impl Handle {
+    pub fn new(name: &str, rules: Rules, outer: Option<Arc<Self>>, seed: u64) -> Arc<Self> {
+        let name = Arc::<str>::from(name);
+        let watch_stalls = AtomicU64::new(rules.settings().watch_stalls.map_or(0, nanos));
+        let holders = Holders::new(outer.as_ref().map(|outer| &*outer.holders));
+        let tree = outer.as_ref().map_or_else(|| GateTree::new(seed), |outer| outer.tree.clone());
+        let mut engine = outer.as_ref().map_or_else(|| tree.lock(), |outer| outer.lock());
+        let level = engine.add_level(name.clone(), outer.as_ref().map(|it| it.level), rules);
+        drop(engine);
+
+        let (retry_budget, is_first) = (RetryBudget::new(), outer.is_none());
+        let core = Core {
+            tree,
+            level,
+            name,
+            holders,
+            retry_budget,
+            is_first,
+            watch_stalls,
+            _outer: outer,
+        };
+        let handle = Arc::new(Self(Counted::new(core)));
+        handle.tree.first.get_or_init(|| Arc::downgrade(&handle));
+        handle
+    }
+}
+
+impl Deref for Handle {
+    type Target = GateRef;
+
+    #[inline]
+    fn deref(&self) -> &GateRef {
+        &self.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.lock().close(self.level);
+    }
+}
+
+impl GateRef {
+    /// The engine, with true counts and the time.
+    #[inline(always)]
+    pub fn lock(&self) -> Locked<'_> {
+        self.lock_at(Instant::now())
+    }
+
+    /// As `lock`, for a caller that has just read the clock.
+    #[inline(always)]
+    pub fn lock_at(&self, instant: Instant) -> Locked<'_> {
+        let now = self.tree.time_of(instant);
+        let mut engine = self.lock_untimed();
+        engine.advance(now);
+        engine
+    }
+
+    /// The engine, with true counts but whatever time it last saw. Start or end no call with it.
+    #[inline(always)]
+    pub fn lock_untimed(&self) -> Locked<'_> {
+        let mut engine = self.tree.lock();
+        engine.call_in_loan(self);
+        engine
+    }
+
+    /// As `lock_at`, unless `weight` can be had from the fast path after all.
+    ///
+    /// Whoever held the lock may have lent slots on leaving. Without this second try, two threads
+    /// could go on sending each other to the lock.
+    #[inline(always)]
+    pub fn lock_or_take(&self, instant: Instant, weight: usize) -> Result<Locked<'_>, Self> {
+        let mut engine = self.tree.lock();
+        if engine.is_lent()
+            && let Some(taken) = self.take(weight)
+        {
+            return Err(taken);
+        }
+        engine.call_in_loan(self);
+        engine.advance(self.tree.time_of(instant));
+        engine.lend_on_leaving(self);
+        Ok(engine)
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq::<Core>(&**self, &**other)
+    }
+
+    /// Changes the rules under the lock.
+    pub fn configure(&self, change: impl FnOnce(&Rules) -> Rules) {
+        let mut engine = self.lock();
+        let rules = change(engine.rules(self.level));
+        self.watch_stalls.store(rules.settings().watch_stalls.map_or(0, nanos), Relaxed);
+        engine.configure(self.level, rules);
+    }
+
+    /// Reads the rules under the lock.
+    pub fn rules<T>(&self, read: impl FnOnce(&Rules) -> T) -> T {
+        read(self.lock_untimed().rules(self.level))
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.rules(|rules| rules.settings().clone())
+    }
+
+    pub fn count(&self, incident: Incident) {
+        self.lock_untimed().count(self.level, incident);
+    }
+
+    pub fn pause(&self, key: Option<Key>, length: Duration) {
+        self.lock().pause(self.level, key, nanos(length));
+        tracing::debug!(gate = ?self.name, ?length, one_key = key.is_some(), "paused");
+    }
+}
+
+/// The tree's lock. Leaving it lends to the fast path, sets the timer and then, unlocked, wakes
+/// whoever the engine's events are for.
 pub(crate) struct Locked<'a> {
-    core: &'a Core,
+    tree: &'a GateTree,
     /// `None` only while being dropped.
     state: Option<MutexGuard<'a, State>>,
+    borrower: Option<&'a GateRef>,
+    to_wake: WakeList,
 }
 
-/// One instant, on the caller's clock and on the engine's.
-///
-/// The two differ by more than the epoch only when a gate is shared with a runtime whose paused
-/// clock has run ahead. Converting by distance from now keeps every wait its proper length.
-#[derive(Clone, Copy)]
-pub(crate) struct Now {
-    pub instant: Instant,
-    pub engine: Nanos,
-}
-
-impl Now {
-    pub fn left_until(self, deadline: Instant) -> Nanos {
-        nanos(deadline.saturating_duration_since(self.instant))
-    }
-
-    pub fn wait_until(self, at: Nanos) -> Duration {
-        Duration::from_nanos(at.saturating_sub(self.engine))
-    }
-}
-
-impl Locked<'_> {
-    /// Read under the lock, so that the engine's time is never older than the decision.
-    #[inline]
-    pub fn read_clock(&mut self) -> Now {
-        self.tell_time(Instant::now())
-    }
-
-    /// For a decision that a slightly stale time cannot make wrong.
-    #[inline]
-    pub fn tell_time(&mut self, instant: Instant) -> Now {
-        self.core.family.tell_time(self, instant)
-    }
-
-    pub fn watch(&self) -> Option<&Watch> {
-        self.state.as_ref()?.watch.as_deref()
-    }
-
+impl<'a> Locked<'a> {
+    #[inline(always)]
     fn state(&mut self) -> &mut State {
         self.state.as_mut().expect("locked")
+    }
+
+    /// While a loan is out there is only one gate, so `gate` is the one that has it.
+    #[inline(always)]
+    fn call_in_loan(&mut self, gate: &GateRef) {
+        #[inline(never)]
+        fn repay(engine: &mut Engine, gate: &GateRef) {
+            let left = gate.reclaim();
+            engine.repay(gate.tree.time_of(Instant::now()), left);
+        }
+        if self.is_lent() {
+            repay(self, gate);
+        }
+    }
+
+    /// A plain call has come by, so more are likely: the fast path is worth a loan.
+    #[inline]
+    pub fn lend_on_leaving(&mut self, gate: &'a GateRef) {
+        self.borrower = Some(gate).filter(|gate| gate.is_first);
+    }
+
+    /// Tells the engine the time, and has it do what falls due at this very instant too.
+    pub fn catch_up(&mut self) {
+        let now = self.tree.time_of(Instant::now());
+        self.handle_timeout(now);
+    }
+
+    /// A caller that has just read `instant` begins to wait, by whatever clock that came from.
+    #[inline]
+    pub fn follow_clock(&mut self, instant: Instant) {
+        self.state().timer.follow_clock(instant);
+    }
+
+    /// Says whom to wake when a waiter is answered, or with `None` that it has gone.
+    #[inline]
+    pub fn set_waker(&mut self, ticket: Ticket, waker: Option<&Waker>) {
+        let state = self.state.as_mut().expect("locked");
+        state.wakers.set_waiter(ticket, waker, &mut self.to_wake);
+    }
+
+    pub fn wake_on(&mut self, event: Event, waker: &Waker) {
+        self.state().wakers.add_watcher(event, waker);
     }
 }
 
 impl Deref for Locked<'_> {
     type Target = Engine;
 
+    #[inline(always)]
     fn deref(&self) -> &Engine {
         &self.state.as_ref().expect("locked").engine
     }
 }
 
 impl DerefMut for Locked<'_> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut Engine {
         &mut self.state().engine
     }
 }
 
 impl Drop for Locked<'_> {
+    #[inline]
     fn drop(&mut self) {
-        let core = self.core;
-        if let Some(loan) = self.lend(core.level) {
-            core.word.lend(loan);
+        let Some(mut guard) = self.state.take() else { return };
+        let State { engine, wakers, timer } = &mut *guard;
+        if let Some(gate) = self.borrower
+            && let Some(loan) = engine.lend(gate.level)
+        {
+            gate.lend(loan);
         }
-        let State { engine, watch, .. } = self.state();
-        // A timer takes its runtime's lock when dropped, so that waits until ours is released.
-        let _unused = watch.take_if(|_| !engine.has_seated());
-        if let Some((id, number)) = engine.take_handed() {
-            core.family.notices[id % NOTICES].store(number as u64, Release);
+        if timer.must_be_set(engine.next_deadline()) {
+            set_timer(engine, timer);
         }
-        let wakes = engine.take_wakes();
-        self.state = None;
-        wakes.wake();
+        while let Some(event) = engine.next_event() {
+            wakers.take(event, &mut self.to_wake);
+        }
+        drop(guard);
+        self.to_wake.wake();
     }
+}
+
+#[cold]
+fn set_timer(engine: &mut Engine, timer: &mut GateTimer) {
+    let now = engine.now();
+    if !engine.is_lent() {
+        engine.handle_timeout(now);
+    }
+    timer.set(now, engine.next_deadline().max(now + 1));
 }

@@ -1,37 +1,15 @@
-//! The handle through which a store supplies a gate with slots. Not part of the stable API.
+//! The handle through which a store supplies a gate with slots.
 
 use std::{
     task::{Context, Poll},
     time::Duration,
 };
 
+pub use tidegate_core::supply::{Demand, Head, Lack, Outlook, Stretch};
+use tidegate_core::{Event, Key, NEVER, nanos};
 use tokio::time::Instant;
 
-pub use crate::engine::{
-    allowance::Stretch,
-    supplier::{Demand, Head},
-    supply::{Lack, Outlook},
-};
-use crate::{
-    Gate, Key,
-    engine::{NEVER, nanos},
-    shared::Core,
-    sync::Arc,
-};
-
-impl Key {
-    /// The hash, which is the same in every process.
-    #[doc(hidden)]
-    pub fn to_bits(self) -> u64 {
-        self.0.get()
-    }
-
-    /// The reverse of `to_bits`.
-    #[doc(hidden)]
-    pub fn from_bits(bits: u64) -> Option<Self> {
-        std::num::NonZeroU64::new(bits).map(Self)
-    }
-}
+use crate::{gate::Gate, shared::GateRef};
 
 /// A store's answer to its gate.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +51,7 @@ pub struct Rates {
 /// Supplies one gate, which admits nothing beyond what has been granted here.
 ///
 /// Once it is dropped, the gate refuses every call.
-pub struct Supplier(Arc<Core>);
+pub struct Supplier(GateRef);
 
 impl Supplier {
     /// Takes charge of `gate`, with nothing granted, unless it already has a supplier. A supplier
@@ -92,44 +70,53 @@ impl Supplier {
     /// Ready when, since the last `demand`, a call has lacked something worth asking for, a slot
     /// has come free that should go back, or the gate has been changed, paused or closed.
     pub fn poll_news(&self, cx: &mut Context<'_>) -> Poll<()> {
-        // The old waker is dropped here, outside the lock.
-        let mut waker = Some(cx.waker().clone());
-        let news = self.0.lock_untimed().poll_news(self.0.level, &mut waker);
-        if news { Poll::Ready(()) } else { Poll::Pending }
+        let mut engine = self.0.lock_untimed();
+        if engine.watch_news(self.0.level) {
+            return Poll::Ready(());
+        }
+        engine.wake_on(Event::News(self.0.level), cx.waker());
+        Poll::Pending
     }
 
     /// Replaces the last grant.
     pub fn grant(&self, grant: Grant) {
-        let mut engine = self.0.lock_untimed();
-        let now = engine.read_clock();
-        let at = |instant| now.engine.saturating_add(now.left_until(instant));
+        let instant = Instant::now();
+        let mut engine = self.0.lock_at(instant);
+        let now = engine.now();
+        let after = |wait| now.saturating_add(nanos(wait));
+        let at = |end: Instant| after(end.saturating_duration_since(instant));
+        let supply = engine.supply(self.0.level);
         if let Some(Rates { starts, cost, none_for, ask_in }) = grant.rates {
-            let after = |wait| now.engine.saturating_add(nanos(wait));
-            engine.grant_rates(self.0.level, [starts, cost], after(none_for), after(ask_in));
+            supply.grant_rates(now, [starts, cost], after(none_for), after(ask_in));
         }
         let term =
             grant.term.map_or((NEVER, NEVER), |term| (at(term.admit_until), at(term.valid_until)));
-        engine.grant_slots(self.0.level, (grant.slots, grant.limit), term, grant.outlook);
+        supply.grant_slots(now, (grant.slots, grant.limit), term, grant.outlook);
+        engine.resupplied(self.0.level);
     }
 
     /// Lowers the grant to at most `slots`, and returns the weight in flight at that same instant.
     /// The supplier must go on holding the greater of the two, and may give away the rest.
     pub fn trim(&self, slots: usize) -> usize {
-        self.0.lock_untimed().trim(self.0.level, slots)
+        let mut engine = self.0.lock_untimed();
+        engine.supply(self.0.level).trim(slots);
+        engine.in_flight(self.0.level)
     }
 
     /// Says that the store is unreachable. Until the next grant, calls that the last one does not
     /// cover are refused. Those that are waiting when it runs out are refused by saying so again.
     pub fn cut_off(&self) {
-        self.0.lock().cut_off(self.0.level);
+        let mut engine = self.0.lock();
+        engine.supply(self.0.level).cut_off();
+        engine.resupplied(self.0.level);
     }
 
     /// Takes up to `most` of the pauses made on this gate, with the time that each has left.
     pub fn take_pauses(&self, most: usize) -> Vec<(Option<Key>, Duration)> {
-        let mut engine = self.0.lock_untimed();
-        let now = engine.read_clock();
-        let pauses = engine.take_pauses(self.0.level, most);
-        pauses.into_iter().map(|(key, until)| (key, now.wait_until(until))).collect()
+        let mut engine = self.0.lock();
+        let (now, pauses) = (engine.now(), engine.supply(self.0.level).take_pauses(most));
+        let left = |until: u64| Duration::from_nanos(until.saturating_sub(now));
+        pauses.into_iter().map(|(key, until)| (key, left(until))).collect()
     }
 
     /// Applies a pause that another replica made.

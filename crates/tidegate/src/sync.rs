@@ -1,12 +1,15 @@
-//! The synchronisation types: loom's in this crate's unit tests, the standard library's elsewhere.
-//!
-//! A unit test that touches a `Gate` is therefore a loom model. Other tests of the gate are in
-//! `tests/`.
+//! The synchronisation types: loom's under `cfg(tidegate_loom)`, the standard library's otherwise.
 
-#[cfg(test)]
-pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
-#[cfg(not(test))]
-pub(crate) use std::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
+#[cfg(tidegate_loom)]
+pub(crate) use loom::sync::{
+    Mutex, MutexGuard,
+    atomic::{AtomicU64, fence},
+};
+#[cfg(not(tidegate_loom))]
+pub(crate) use std::sync::{
+    Mutex, MutexGuard,
+    atomic::{AtomicU64, fence},
+};
 
 /// Ignores poisoning: permits are released in `drop`, where a second panic would abort.
 pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
@@ -32,7 +35,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         unpoisoned(mutex.lock())
     }
     // Under loom every try would be one more step to interleave.
-    if cfg!(test) {
+    if cfg!(tidegate_loom) {
         return unpoisoned(mutex.lock());
     }
     mutex.try_lock().unwrap_or_else(|_| contended(mutex))

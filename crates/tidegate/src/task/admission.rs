@@ -9,15 +9,12 @@ use std::{
     time::Duration,
 };
 
+use tidegate_core::{Call, NEVER};
 use tokio::time::{Instant, Sleep};
 
-use super::{
-    Job,
-    job::{Origin, Slot},
-};
 use crate::{
     Rejected, Request, Turn, Waiter,
-    engine::{Call, NEVER, Ticket},
+    job::{Job, Origin, Slot},
     wait,
 };
 
@@ -40,43 +37,43 @@ impl Applicant {
         location: &'static Location<'static>,
         parent: Option<Arc<Job>>,
     ) -> Self {
-        let label = request.terms.label.take().map(|(label, _)| label);
+        let label = request.options.label.take().map(|(label, _)| label);
         Self { request, origin: Origin { location, label, deadline: None, parent } }
     }
 
     /// Starts its timeout, and makes that, its deadline and its parent's into one.
     pub fn start_clock(&mut self) {
-        let terms = &mut self.request.terms;
-        let timeout =
-            Some(std::mem::replace(&mut terms.timeout, NEVER)).filter(|timeout| *timeout != NEVER);
+        let options = &mut self.request.options;
+        let timeout = Some(std::mem::replace(&mut options.patience.finish_within, NEVER))
+            .filter(|timeout| *timeout != NEVER);
         let timeout =
             timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_nanos(timeout)));
         let inherited = self.origin.parent.as_ref().and_then(|parent| parent.deadline_for_child());
-        terms.deadline = [terms.deadline, timeout, inherited].into_iter().flatten().min();
-        self.origin.deadline = terms.deadline;
+        options.deadline = [options.deadline, timeout, inherited].into_iter().flatten().min();
+        self.origin.deadline = options.deadline;
     }
 
     fn lender(&self) -> Option<&Arc<Job>> {
-        let Request { gate, terms } = &self.request;
-        let parent = self.origin.parent.as_ref().filter(|_| terms.call.share_slot)?;
-        let in_time = terms.deadline.is_none_or(|deadline| deadline > Instant::now());
-        (in_time && parent.could_lend(gate.core(), &terms.call)).then_some(parent)
+        let Request { gate, options } = &self.request;
+        let parent = self.origin.parent.as_ref().filter(|_| options.share_slot)?;
+        let in_time = options.deadline.is_none_or(|deadline| deadline > Instant::now());
+        (in_time && parent.could_lend(gate.core(), &options.call)).then_some(parent)
     }
 
     /// Asks the gate, as a call nested in its parent whichever task asks for it.
     pub fn ask(&self) -> Result<Reply, Rejected> {
-        let Request { gate, terms } = &self.request;
+        let Request { gate, options } = &self.request;
         let lender = self.lender();
-        if let Some(slot) = lender.and_then(|lender| lender.lend(&terms.call, None).ok()) {
+        if let Some(slot) = lender.and_then(|lender| lender.lend(&options.call, None).ok()) {
             return Ok(Reply::Now(slot));
         }
         // A call that can have its parent's slot is not stuck, whoever holds the others.
         let blocked = || self.origin.parent.clone().filter(|_| lender.is_none());
-        Ok(match wait::join_for(gate, terms, blocked)? {
+        Ok(match wait::join_for(gate, options, blocked)? {
             Turn::Now(permit) => Reply::Now(Slot::Own(permit)),
             Turn::Later(waiter) => Reply::Later(Admission {
                 waiter,
-                lender: lender.map(|lender| (lender.clone(), terms.call)),
+                lender: lender.map(|lender| (lender.clone(), options.call)),
                 timer: None,
             }),
         })
@@ -110,10 +107,6 @@ impl Admission {
         poll_fn(|cx| self.poll(cx)).await
     }
 
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.waiter.ticket()
-    }
-
     pub fn withdraw(mut self) {
         self.waiter.withdraw();
     }
@@ -128,8 +121,8 @@ impl Admission {
                 self.waiter.withdraw();
                 return Poll::Ready(Ok(slot));
             }
-            Err(Some((at, now))) => {
-                let timer = self.timer.insert(Box::pin(tokio::time::sleep(now.wait_until(at))));
+            Err(Some(wait)) => {
+                let timer = self.timer.insert(Box::pin(tokio::time::sleep(wait)));
                 if timer.as_mut().poll(cx).is_ready() {
                     cx.waker().wake_by_ref();
                 }

@@ -4,18 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Job;
-use crate::Signal;
-
-tokio::task_local! {
-    /// The job on whose behalf this code runs.
-    pub(super) static JOB: Option<Arc<Job>>;
-}
-
-/// The job that a call made from here is nested in.
-pub(crate) fn parent() -> Option<Arc<Job>> {
-    JOB.try_with(Clone::clone).ok().flatten()
-}
+use crate::{Signal, job::Job};
 
 /// The gated task that this code runs in. Outside one it has no deadline, and reports go nowhere,
 /// so a function need not know how it was called.
@@ -32,7 +21,7 @@ pub(crate) fn parent() -> Option<Arc<Job>> {
 /// # Ok(()) }
 /// ```
 pub fn current() -> Current {
-    Current(parent())
+    Current(crate::job::current())
 }
 
 /// A gated task's view of itself. See [`current`].

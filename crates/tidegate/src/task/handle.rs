@@ -13,8 +13,7 @@ use std::{
 
 use tokio::task::JoinHandle;
 
-use super::Job;
-use crate::Rejected;
+use crate::{Rejected, job::Job};
 
 /// A panic in a gated task.
 #[derive(Clone)]

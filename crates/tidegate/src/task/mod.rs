@@ -1,19 +1,17 @@
 //! Work that owns its permit: tasks, scopes and fan-outs.
 //!
-//! A `job` is the record of one running call. `admission` gets it a slot, `run` drives its work
+//! A [`Job`](crate::job::Job) is the record of one running call. `admission` gets it a slot, `run` drives its work
 //! and ends it, and the rest are the ways to start one.
 
 mod admission;
 mod current;
 mod fan_out;
 mod handle;
-mod job;
 mod run;
 mod scope;
 mod shutdown;
 mod spawn;
 
-pub(crate) use self::{current::parent, fan_out::RetryBudget, job::Job};
 pub use self::{
     current::{Current, current},
     fan_out::{Deferred, FanOut, Incomplete, Items, Outcome, Outcomes, Report, Split},

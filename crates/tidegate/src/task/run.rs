@@ -10,10 +10,11 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
+use tidegate_core::{Incident, Signal};
 use tokio::{task::futures::TaskLocalFuture, time::Sleep};
 
-use super::{CallError, Job, Panic, current::JOB, job::Stop};
-use crate::{Signal, engine::Ticket};
+use super::{CallError, Panic};
+use crate::job::{JOB, Job, Stop};
 
 /// Ends the job on drop, so also when a runtime that shuts down drops the task.
 pub(super) struct Ending {
@@ -21,35 +22,20 @@ pub(super) struct Ending {
     signal: Signal,
     /// Whether the job knows which task to wake.
     watching: bool,
-    has_waited: bool,
 }
 
 impl Ending {
     pub fn new(job: Arc<Job>) -> Self {
-        Self { job, signal: Signal::Failed, watching: false, has_waited: false }
+        Self { job, signal: Signal::Failed, watching: false }
     }
 
     pub fn job(&self) -> &Arc<Job> {
         &self.job
     }
 
-    /// Whether the work has given up its thread since this was last asked.
-    pub fn take_has_waited(&mut self) -> bool {
-        std::mem::take(&mut self.has_waited)
-    }
-
     /// Ends the job, and keeps it for reference.
     pub fn end(self) -> Arc<Job> {
         self.job.clone()
-    }
-
-    /// See [`Job::renew`]. The work must have been dropped.
-    pub fn renew(&mut self, ticket: Option<Ticket>, now: tokio::time::Instant) -> bool {
-        let renewed = self.job.renew(ticket, self.signal, now);
-        if renewed {
-            self.signal = Signal::Failed;
-        }
-        renewed
     }
 
     fn caught<T>(&self, work: impl FnOnce() -> T) -> Result<T, CallError> {
@@ -114,7 +100,6 @@ impl<F: Future, E: BorrowMut<Ending>> Future for Run<F, E> {
                 Ok(Poll::Ready(value)) => Ok(value),
                 Err(panicked) => Err(panicked),
                 Ok(Poll::Pending) => {
-                    ending.has_waited = true;
                     if !std::mem::replace(&mut ending.watching, true)
                         && job.watch(cx.waker()) != Stop::No
                     {
@@ -140,7 +125,7 @@ fn must_stop(job: &Job, timer: &mut Option<Pin<Box<Sleep>>>, cx: &mut Context<'_
             let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
             let over = timer.as_mut().poll(cx).is_ready();
             if over {
-                job.count(|tally| tally.released_unseen += 1);
+                job.core.count(Incident::ReleasedUnseen);
                 tracing::warn!(gate = ?job.core.name, started_at = %job.location, "an abandoned task ran into call_timeout");
             }
             over
@@ -156,7 +141,7 @@ fn watching_stalls<T>(job: &Job, poll: impl FnOnce() -> T) -> T {
         && let blocked_for = start.elapsed()
         && blocked_for > threshold
     {
-        job.count(|tally| tally.stalls += 1);
+        job.core.count(Incident::Stall);
         tracing::warn!(
             gate = ?job.core.name, started_at = %job.location, ?blocked_for,
             "a gated task blocked its thread; use spawn_blocking for such work"

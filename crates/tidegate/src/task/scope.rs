@@ -12,12 +12,11 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use super::{
-    CallError, Job, Panic, Task,
+    CallError, Panic, Task,
     admission::Applicant,
-    parent,
     run::{Ending, Run},
 };
-use crate::{Gate, Rejected, Request, Signal, sync::unpoisoned};
+use crate::{Gate, Rejected, Request, Signal, job::Job, sync::unpoisoned};
 
 impl Gate {
     /// Runs `body`, which may spawn any number of gated tasks, and then waits for all of them,
@@ -64,7 +63,7 @@ impl Request {
         B: FnOnce(TaskScope) -> F,
         F: Future,
     {
-        let mut template = Applicant::new(self, Location::caller(), parent());
+        let mut template = Applicant::new(self, Location::caller(), crate::job::current());
         template.start_clock();
         let shared = Arc::new(Shared { template, tasks: Mutex::default(), emptied: Notify::new() });
         let _abort_the_rest = Closing(&shared);
@@ -140,7 +139,7 @@ impl TaskScope {
     {
         let template = &self.0.template;
         let mut request = template.request.clone();
-        request.terms.label =
+        request.options.label =
             template.origin.label.clone().map(|label| (label, template.origin.location));
         self.spawn_with(request, work)
     }

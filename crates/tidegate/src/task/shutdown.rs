@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::Gate;
+use crate::{Gate, job::Job};
 
 /// An aborted task is gone at its next poll. One that is not gone by now is blocking its thread.
 const TIME_TO_ABORT: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ impl Gate {
 
         let _ = timeout(grace, self.idle()).await;
         let late = in_flight();
-        let jobs = core.holders.jobs();
+        let jobs = core.holders.jobs::<Job>();
         jobs.iter().for_each(|job| job.abort());
         if !jobs.is_empty() {
             let _ = timeout(TIME_TO_ABORT, self.idle()).await;

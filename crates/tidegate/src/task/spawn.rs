@@ -5,13 +5,14 @@ use std::{panic::Location, sync::Arc};
 use tracing::{Instrument, Span};
 
 use super::{
-    CallError, Job, Task,
+    CallError, Task,
     admission::Applicant,
-    job::{Origin, Slot},
-    parent,
     run::{Ending, Run},
 };
-use crate::{Gate, Permit, Rejected, Request, Signal};
+use crate::{
+    Gate, Permit, Rejected, Request, Signal,
+    job::{self, Job, Origin, Slot},
+};
 
 fn start<F>(job: Arc<Job>, work: F) -> Task<F::Output>
 where
@@ -122,14 +123,14 @@ impl Request {
     /// the newest such wait is refused as [`Nested`](crate::Reason::Nested). Pauses and rates apply
     /// to a child either way. It has no effect on `acquire`.
     pub fn share_slot(mut self) -> Self {
-        self.terms.call.share_slot = true;
+        self.options.share_slot = true;
         self
     }
 
     #[track_caller]
     #[inline]
     pub(super) fn apply(self) -> Applicant {
-        Applicant::new(self, Location::caller(), parent())
+        Applicant::new(self, Location::caller(), job::current())
     }
 
     /// As [`Gate::spawn`]. The deadline ends the wait for a permit, and the task can read it from
@@ -188,7 +189,7 @@ impl Request {
 impl Permit {
     #[track_caller]
     fn into_job(self) -> Arc<Job> {
-        let parent = parent();
+        let parent = job::current();
         let deadline = parent.as_ref().and_then(|parent| parent.deadline_for_child());
         Job::start(
             Slot::Own(self),

@@ -1,8 +1,7 @@
-//! The faces of an admission: try, async and blocking. Each tries the fast path, then the engine.
+//! The ways to ask for a permit: trying, awaiting, blocking and joining the queue.
 
+mod arrival;
 mod blocking;
-mod place;
-mod watch;
 
 use std::{
     borrow::Borrow,
@@ -12,18 +11,68 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use tidegate_core::{NEVER, Rejected, Ticket};
 use tokio::task::coop;
 
-use self::place::Place;
-pub(crate) use self::{blocking::acquire_blocking, watch::Watch};
+use self::arrival::{Caller, Entry, arrive, permit, take_fast};
 use crate::{
-    Gate, Permit, Rejected,
-    engine::{Arrival, Hold, NEVER, Nanos, Ticket},
-    fast::Claim,
-    request::{Label, Terms},
-    shared::{Core, Locked, Now},
-    task::{self, Job},
+    gate::Gate,
+    job::{self, Job},
+    options::CallOptions,
+    permit::Permit,
 };
+
+impl Gate {
+    /// Takes a permit if one can be had now without passing anyone who is waiting for it.
+    ///
+    /// # Errors
+    ///
+    /// Says what stood in the way. It never waits, whatever the policy.
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Permit, Rejected> {
+        try_acquire(self, &CallOptions::PLAIN)
+    }
+
+    /// Takes a permit, waiting for one as the policy allows.
+    ///
+    /// It works under any executor, and follows a paused tokio clock.
+    ///
+    /// # Errors
+    ///
+    /// Says why the call was refused and when to come back.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives up its place, and passes on a permit that it had been granted. A
+    /// future that is kept but no longer polled keeps its place, and then its slot, until it is
+    /// dropped. Others still end at their own deadlines.
+    #[inline]
+    pub fn acquire(&self) -> impl Future<Output = Result<Permit, Rejected>> + Unpin + '_ {
+        Acquire::new(self, &CallOptions::PLAIN)
+    }
+
+    /// [`acquire`](Self::acquire) for a plain thread. It needs no runtime, and would stall one: do
+    /// not call it from async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `acquire`.
+    #[inline]
+    pub fn acquire_blocking(&self) -> Result<Permit, Rejected> {
+        acquire_blocking(self, &CallOptions::PLAIN)
+    }
+
+    /// Takes a permit or a place in the queue before it returns, where [`acquire`](Self::acquire)
+    /// does so when first polled. For code that must fix the order of calls and await them elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// If the call is refused on arrival.
+    #[inline]
+    pub fn join(&self) -> Result<Turn, Rejected> {
+        join(self, &CallOptions::PLAIN)
+    }
+}
 
 /// What [`Gate::join`] gives a call that was not refused.
 #[derive(Debug)]
@@ -54,198 +103,136 @@ impl Turn {
 }
 
 #[inline]
-fn admit(gate: &Gate, hold: Hold, label: Option<&Label>) -> Permit {
-    let permit = Permit(Claim::new(gate.core(), hold));
-    match label {
-        Some(label) => labelled(permit, label),
-        None => permit,
-    }
-}
-
-/// By value, so that an unlabelled permit never needs an address and can stay in registers.
-#[inline(never)]
-fn labelled(mut permit: Permit, (label, location): &Label) -> Permit {
-    permit.list(label.clone(), location);
-    permit
-}
-
-#[inline(always)]
-fn take_fast(gate: &Gate, terms: &Terms) -> Option<Hold> {
-    let taken = terms.may_skip_lock() && gate.core().word.take(terms.call.weight);
-    taken.then(|| Hold::new(&terms.call, 0))
-}
-
-/// Brings a call to the engine. If it is queued, `queued` goes on under the lock, and the engine
-/// learns of the task that `parent` says is waiting for it.
-#[inline(always)]
-fn arrive<'a, T>(
-    core: &'a Core,
-    terms: &Terms,
-    max_wait: Nanos,
-    parent: impl FnOnce() -> Option<Arc<Job>>,
-    queued: impl FnOnce(Locked<'a>, Now, Ticket) -> T,
-) -> Result<Result<Hold, Rejected>, T> {
-    let locked = if terms.may_skip_lock() {
-        core.lock_unless_taken(terms.call.weight)
-    } else {
-        Some(core.lock_untimed())
+pub(crate) fn try_acquire(gate: &Gate, options: &CallOptions) -> Result<Permit, Rejected> {
+    let admitted = match take_fast(gate.core(), options) {
+        Some(admitted) => admitted,
+        None => match arrive(
+            gate.core(),
+            options,
+            Caller { max_wait: 0, waker: None, parent: || None },
+        )? {
+            Entry::Admitted(gate, hold) => (gate, hold),
+            Entry::Queued(_) => unreachable!("a call that may not wait is never left in the queue"),
+        },
     };
-    let Some(mut engine) = locked else { return Ok(Ok(Hold::new(&terms.call, 0))) };
-    let now = engine.read_clock();
-    let ticket = match engine.arrive(core.level, &terms.call, terms.time_left(now), max_wait) {
-        Arrival::Admitted(hold) => return Ok(Ok(hold)),
-        Arrival::Queued(ticket) => ticket,
-        Arrival::Refused(rejected) => {
-            drop(engine);
-            return Ok(Err(traced(rejected)));
-        }
-    };
-    let Some(parent) = parent() else { return Err(queued(engine, now, ticket)) };
-
-    // A job's lock is never taken under the engine's.
-    drop(engine);
-    let (holdings, deadline) = (parent.holdings(core), parent.deadline_for_child());
-    drop(parent);
-    let mut engine = core.lock_untimed();
-    let now = engine.read_clock();
-    engine.nest(ticket, holdings, deadline.map_or(NEVER, |deadline| now.left_until(deadline)));
-    let Some(answer) = engine.collect(ticket) else { return Err(queued(engine, now, ticket)) };
-    drop(engine);
-    Ok(answer.map_err(traced))
-}
-
-fn traced(rejected: Rejected) -> Rejected {
-    let (gate, reason) = (rejected.gate(), rejected.reason().as_str());
-    tracing::debug!(?gate, reason, retry_after = ?rejected.retry_after(), "call refused");
-    rejected
+    Ok(permit(admitted, options))
 }
 
 #[inline]
-pub(crate) fn try_acquire(gate: &Gate, terms: &Terms) -> Result<Permit, Rejected> {
-    #[inline(never)]
-    fn under_lock(core: &Core, terms: &Terms) -> Result<Hold, Rejected> {
-        arrive(core, terms, 0, || None, |_, _, _| ())
-            .expect("a call that may not wait is never left in the queue")
+pub(crate) fn acquire_blocking(gate: &Gate, options: &CallOptions) -> Result<Permit, Rejected> {
+    match join(gate, options)? {
+        Turn::Now(permit) => Ok(permit),
+        Turn::Later(waiter) => blocking::block_on(waiter),
     }
-    let hold = match take_fast(gate, terms) {
-        Some(hold) => hold,
-        None => under_lock(gate.core(), terms)?,
-    };
-    Ok(admit(gate, hold, terms.label.as_ref()))
 }
 
 #[inline]
-pub(crate) fn join(gate: &Gate, terms: &Terms) -> Result<Turn, Rejected> {
-    join_for(gate, terms, task::parent)
+pub(crate) fn join(gate: &Gate, options: &CallOptions) -> Result<Turn, Rejected> {
+    join_for(gate, options, job::current)
 }
 
 /// `join` on behalf of a task that need not be the current one.
 #[inline]
 pub(crate) fn join_for(
     gate: &Gate,
-    terms: &Terms,
+    options: &CallOptions,
     parent: impl FnOnce() -> Option<Arc<Job>>,
 ) -> Result<Turn, Rejected> {
-    #[inline(never)]
-    fn under_lock(
-        gate: &Gate,
-        terms: &Terms,
-        parent: impl FnOnce() -> Option<Arc<Job>>,
-    ) -> Result<Turn, Rejected> {
-        Ok(match arrive(gate.core(), terms, terms.max_wait, parent, |_, _, ticket| ticket) {
-            Ok(answer) => Turn::Now(admit(gate, answer?, terms.label.as_ref())),
-            Err(ticket) => Turn::Later(Waiter {
-                place: Place::new(Some(ticket)),
-                gate: gate.clone(),
-                label: terms.label.clone(),
-            }),
-        })
+    if let Some(admitted) = take_fast(gate.core(), options) {
+        return Ok(Turn::Now(permit(admitted, options)));
     }
-    match take_fast(gate, terms) {
-        Some(hold) => Ok(Turn::Now(admit(gate, hold, terms.label.as_ref()))),
-        None => under_lock(gate, terms, parent),
-    }
+    Ok(match arrive(gate.core(), options, Caller { max_wait: NEVER, waker: None, parent })? {
+        Entry::Admitted(gate, hold) => Turn::Now(permit((gate, hold), options)),
+        Entry::Queued(ticket) => {
+            let (gate, options) = (gate.clone(), Box::new(options.clone()));
+            Turn::Later(Waiter(Acquire { gate, options, ticket: Some(ticket) }))
+        }
+    })
 }
 
-/// The future of `acquire`, which owns or borrows its gate and terms. It is written by hand so that
-/// its fast path is inlined into the caller.
-pub(crate) struct Acquire<G: Borrow<Gate>, T> {
+/// The future of `acquire`, which owns or borrows its gate and options. It is written by hand so
+/// that its fast path is inlined into the caller.
+pub(crate) struct Acquire<G: Borrow<Gate>, O> {
     gate: G,
-    terms: T,
-    place: Place,
+    options: O,
+    /// Set while it is in the queue.
+    ticket: Option<Ticket>,
 }
 
-impl<G: Borrow<Gate>, T> Acquire<G, T> {
+impl<G: Borrow<Gate>, O> Acquire<G, O> {
     #[inline]
-    pub fn new(gate: G, terms: T) -> Self {
-        Self { gate, terms, place: Place::new(None) }
+    pub fn new(gate: G, options: O) -> Self {
+        Self { gate, options, ticket: None }
     }
 }
 
-impl<G: Borrow<Gate> + Unpin, T: Borrow<Terms> + Unpin> Future for Acquire<G, T> {
+impl<G: Borrow<Gate> + Unpin, O: Borrow<CallOptions> + Unpin> Future for Acquire<G, O> {
     type Output = Result<Permit, Rejected>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { gate, terms, place } = self.get_mut();
-        let (gate, terms) = (G::borrow(gate), T::borrow(terms));
-        let unlocked = if place.ticket().is_some() {
-            place.take_handed(gate.core())
+        let Self { gate, options, ticket } = self.get_mut();
+        let (gate, options) = (G::borrow(gate).core(), O::borrow(options));
+        let admitted = if let Some(queued) = *ticket {
+            let Some(answer) = arrival::collect(gate, queued, cx.waker()) else {
+                return Poll::Pending;
+            };
+            *ticket = None;
+            answer.map(|hold| (gate.clone(), hold))?
         } else {
             // Before the gate is touched, so that a yield holds nothing and is never taken for "full".
             ready!(coop::poll_proceed(cx)).made_progress();
-            take_fast(gate, terms)
+            let caller = Caller { max_wait: NEVER, waker: Some(cx.waker()), parent: job::current };
+            match take_fast(gate, options) {
+                Some(admitted) => admitted,
+                None => match arrive(gate, options, caller)? {
+                    Entry::Admitted(gate, hold) => (gate, hold),
+                    Entry::Queued(queued) => {
+                        *ticket = Some(queued);
+                        return Poll::Pending;
+                    }
+                },
+            }
         };
-        let hold = match unlocked {
-            Some(hold) => hold,
-            None => ready!(place.poll_or_arrive(gate.core(), terms, cx))?,
-        };
-        Poll::Ready(Ok(admit(gate, hold, terms.label.as_ref())))
+        Poll::Ready(Ok(permit(admitted, options)))
     }
 }
 
-impl<G: Borrow<Gate>, T> Drop for Acquire<G, T> {
+impl<G: Borrow<Gate>, O> Drop for Acquire<G, O> {
     #[inline]
     fn drop(&mut self) {
-        self.place.leave(self.gate.borrow().core());
+        if let Some(ticket) = self.ticket {
+            arrival::leave(self.gate.borrow().core(), ticket);
+        }
     }
 }
 
 /// A call in a gate's queue: a future of its permit.
 #[must_use = "dropping it gives up the place in the queue"]
-pub struct Waiter {
-    gate: Gate,
-    label: Option<Label>,
-    place: Place,
-}
+pub struct Waiter(Acquire<Gate, Box<CallOptions>>);
 
 impl Waiter {
-    pub(crate) fn ticket(&self) -> Option<Ticket> {
-        self.place.ticket()
-    }
     /// Gives up the place uncounted: the call has not left, but goes on by another way.
     pub(crate) fn withdraw(&mut self) {
-        self.place.withdraw(self.gate.core());
+        if let Some(ticket) = self.0.ticket.take() {
+            let mut engine = self.0.gate.core().lock();
+            engine.set_waker(ticket, None);
+            engine.withdraw(ticket);
+        }
     }
 }
 
 impl Future for Waiter {
     type Output = Result<Permit, Rejected>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { gate, label, place } = self.get_mut();
-        place.poll(gate.core(), cx).map_ok(|hold| admit(gate, hold, label.as_ref()))
-    }
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        self.place.leave(self.gate.core());
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        assert!(self.0.ticket.is_some(), "a waiter was polled after it had completed");
+        Pin::new(&mut self.0).poll(cx)
     }
 }
 
 impl fmt::Debug for Waiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Waiter").field("gate", &self.gate.name()).finish_non_exhaustive()
+        f.debug_struct("Waiter").field("gate", &self.0.gate.name()).finish_non_exhaustive()
     }
 }

@@ -85,10 +85,11 @@ async fn a_busy_gate_times_a_sample_of_holds_and_then_all_again() {
     for _ in 0..50 {
         make_busy(&gate);
     }
-    let sampled = gate.stats().hold_time.count();
+    let sampled = gate.stats().hold_time.count() + 1;
     assert!((1000..1200).contains(&sampled), "{sampled}");
+    // This one is timed, and leaves the fast path open again.
+    drop(gate.try_acquire());
     sleep(secs(1)).await;
-    gate.stats();
     for _ in 0..100 {
         drop(gate.try_acquire());
     }

@@ -9,11 +9,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::Outcome;
-use crate::{
-    Key, Rejected,
-    engine::{NEVER, Ticket},
-    task::{Job, admission::Applicant},
-};
+use crate::{Key, Rejected, job::Job, task::admission::Applicant};
 
 /// An item that is not running.
 pub(super) struct Pending<T, E> {
@@ -27,18 +23,6 @@ pub(super) struct Pending<T, E> {
 }
 
 impl<T, E> Pending<T, E> {
-    /// Whether it asks for nothing beyond what the whole fan-out does. Two such items of one line
-    /// are the same to the gate.
-    #[inline]
-    pub fn is_ordinary(&self, whole: &Applicant) -> bool {
-        self.own.as_deref().is_none_or(|Applicant { request, origin }| {
-            let (own, whole) = (&request.terms, &whole.request.terms);
-            own.call.is_plain()
-                && origin.label.is_none()
-                && (own.call.weight, own.timeout, own.max_wait) == (1, NEVER, NEVER)
-                && (own.deadline, own.call.share_slot) == (whole.deadline, whole.call.share_slot)
-        })
-    }
     /// An item that has run once is never given back as if it had not.
     pub fn give_up<O>(self, rejected: Option<Rejected>) -> (usize, Outcome<T, O, E>) {
         let outcome = match (self.error, rejected) {
@@ -57,14 +41,12 @@ pub(super) type LineId = (usize, Option<Key>, i32);
 /// turns with the gate's other callers.
 pub(super) struct Line<T, E> {
     pub asking: Option<Pending<T, E>>,
-    /// Its place in the gate's queue, or the last that the line had.
-    pub ticket: Option<Ticket>,
     pub behind: VecDeque<Pending<T, E>>,
 }
 
 impl<T, E> Line<T, E> {
     pub fn new(asking: Option<Pending<T, E>>) -> Self {
-        Self { asking, ticket: None, behind: VecDeque::new() }
+        Self { asking, behind: VecDeque::new() }
     }
 }
 

@@ -9,9 +9,9 @@ use super::{
     driver::Driver,
     shared::Shared,
 };
-use crate::task::{
-    admission::{Admission, Applicant, Reply},
+use crate::{
     job::Slot,
+    task::admission::{Admission, Applicant, Reply},
 };
 
 impl<T, O, E, F, Fut> Shared<T, O, E, F>
@@ -34,7 +34,7 @@ where
         match self.applicant(&pending).ask() {
             Ok(Reply::Now(slot)) => {
                 // Calls that come this fast may end before a task could be spawned for each.
-                let is_busy = matches!(&slot, Slot::Own(permit) if permit.0.hold().since.is_none());
+                let is_busy = matches!(&slot, Slot::Own(permit) if !permit.is_timed());
                 self.spawn_worker(pending, slot);
                 is_busy
             }
@@ -95,9 +95,6 @@ where
             };
             let answer = match reply {
                 Ok(Reply::Later(admission)) => {
-                    if let Some(line) = self.board().lines.get_mut(&id) {
-                        line.ticket = admission.ticket();
-                    }
                     unwaited = 0;
                     admission.slot().await
                 }

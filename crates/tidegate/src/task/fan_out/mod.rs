@@ -20,7 +20,6 @@ use futures_util::{Stream, stream};
 use tokio::time::Instant;
 
 use self::retry::Retry;
-pub(crate) use self::retry::RetryBudget;
 pub use self::{
     outcome::{Deferred, Incomplete, Outcome, Report, Split},
     outcomes::Outcomes,
@@ -111,7 +110,7 @@ pub struct FanOut<S: Stream, F, E, R = fn(&<S as Stream>::Item) -> Request> {
 }
 
 struct Options<T, E> {
-    /// The gate, and the terms that hold for every item.
+    /// The gate, and the options that hold for every item.
     whole: Request,
     location: &'static Location<'static>,
     fail_fast: bool,

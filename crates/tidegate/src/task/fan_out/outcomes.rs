@@ -20,11 +20,7 @@ use super::{
     board::{Board, Finished, Pending},
     shared::Shared,
 };
-use crate::{
-    Request,
-    sync::Mutex,
-    task::{admission::Applicant, parent},
-};
+use crate::{Request, sync::Mutex, task::admission::Applicant};
 
 /// Enough for the other gates to go on past a long run of items for a full one.
 const MOST_READ_AHEAD: usize = 1024;
@@ -72,12 +68,11 @@ where
         let Self { items, work, route, options } = self;
         let read_ahead = options.read_ahead.unwrap_or_else(|| match route {
             Some(_) => MOST_READ_AHEAD,
-            None => {
-                (2 * options.whole.gate.core().limit()).clamp(LEAST_READ_AHEAD, MOST_READ_AHEAD)
-            }
+            None => (2 * options.whole.gate.core().rules(tidegate_core::Rules::limit))
+                .clamp(LEAST_READ_AHEAD, MOST_READ_AHEAD),
         });
-        let mut whole = Applicant::new(options.whole, options.location, parent());
-        whole.request.terms.call.patient = true;
+        let mut whole = Applicant::new(options.whole, options.location, crate::job::current());
+        whole.request.options.call.patient = true;
         whole.start_clock();
         let shared = Shared {
             work,

@@ -16,8 +16,9 @@ use super::{
 };
 use crate::{
     Abandon, Reason, Rejected,
+    job::Job,
     sync::{self, Mutex, MutexGuard},
-    task::{Job, admission::Applicant},
+    task::admission::Applicant,
 };
 
 pub(super) struct Shared<T, O, E, F> {
@@ -101,9 +102,9 @@ impl<T, O, E, F> Shared<T, O, E, F> {
     pub fn line_of(&self, pending: &Pending<T, E>) -> LineId {
         let request = &self.applicant(pending).request;
         (
-            sync::Arc::as_ptr(request.gate.core()).addr(),
-            request.terms.call.key,
-            request.terms.call.priority,
+            Arc::as_ptr(&request.gate.0).addr(),
+            request.options.call.key,
+            request.options.call.priority,
         )
     }
 }

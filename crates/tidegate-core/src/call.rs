@@ -1,0 +1,134 @@
+//! A call as the engine sees it: what it asks for, what it holds, and how it went.
+
+use std::num::NonZeroU64;
+
+use crate::{
+    key::Key,
+    time::{NEVER, Nanos},
+};
+
+/// One gate of an [`Engine`](crate::Engine). It may name another once its gate has been removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LevelId(pub(crate) usize);
+
+/// What a call asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// The slots that it takes.
+    pub weight: usize,
+    /// The memory that its input holds.
+    pub bytes: u64,
+    /// Its estimated cost against the cost rate.
+    pub cost: u64,
+    /// Whose call it is.
+    pub key: Option<Key>,
+    /// Higher goes first.
+    pub priority: i32,
+    /// Whether it is part of a batch, which `max_wait` and the bounds of the queue do not apply to.
+    pub patient: bool,
+}
+
+impl Call {
+    /// A call that takes one slot and nothing else.
+    pub const PLAIN: Self =
+        Self { weight: 1, bytes: 0, cost: 0, key: None, priority: 0, patient: false };
+
+    /// Whether slots are all that it takes.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.key.is_none() && self.bytes == 0 && self.cost == 0
+    }
+}
+
+/// How long a caller will wait, counted from its arrival. Each only shortens the policy's wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// The time in which the whole call must end.
+    pub finish_within: Nanos,
+    /// The time in which it must start. Running out of it is a missed deadline.
+    pub start_within: Nanos,
+    /// The longest that it is to wait. Running out of it is a timeout.
+    pub max_wait: Nanos,
+}
+
+impl Patience {
+    /// The caller waits for as long as the policy allows.
+    pub const ENDLESS: Self = Self { finish_within: NEVER, start_within: NEVER, max_wait: NEVER };
+}
+
+/// What a running call holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    /// When it started. `None` if it was admitted from a [`Loan`](crate::Loan), and then it holds
+    /// nothing but weight.
+    pub since: Option<NonZeroU64>,
+    /// Its slots.
+    pub weight: usize,
+    /// Its bytes.
+    pub bytes: u64,
+    /// The cost that it has been charged.
+    pub cost: u64,
+    /// Its key.
+    pub key: Option<Key>,
+    /// The kind of call whose length it is compared with, if the gate has several kinds.
+    pub kind: Option<Key>,
+}
+
+impl Hold {
+    /// What `call` holds if it started at `since`, which is zero for an untimed hold.
+    #[inline]
+    pub fn new(call: &Call, since: Nanos) -> Self {
+        let Call { weight, bytes, cost, key, .. } = *call;
+        Self { since: NonZeroU64::new(since), weight, bytes, cost, key, kind: None }
+    }
+
+    /// How long it has run. An untimed hold is taken to have just begun.
+    #[inline]
+    pub fn age(&self, now: Nanos) -> Nanos {
+        self.since.map_or(0, |since| now.saturating_sub(since.get()))
+    }
+}
+
+/// How a call went, as far as the dependency's capacity is concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Signal {
+    /// The dependency did the work. How long it took is worth learning from.
+    Success,
+    /// The dependency said that it has too much to do: a 429 or 503, say.
+    Overloaded,
+    /// The call failed for some other reason, which says nothing about capacity.
+    Failed,
+}
+
+impl Signal {
+    /// `Success` for an `Ok`, and `Failed` for an `Err`.
+    pub fn of<T, E>(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Success } else { Self::Failed }
+    }
+}
+
+/// What some waiting calls add up to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Load {
+    pub calls: usize,
+    pub weight: u64,
+    pub cost: u128,
+    pub bytes: u128,
+}
+
+impl Load {
+    pub fn add(&mut self, call: &Call) {
+        self.calls += 1;
+        self.weight += call.weight as u64;
+        self.cost += u128::from(call.cost);
+        self.bytes += u128::from(call.bytes);
+    }
+
+    pub fn subtract(&mut self, call: &Call) {
+        self.calls -= 1;
+        self.weight -= call.weight as u64;
+        self.cost -= u128::from(call.cost);
+        self.bytes -= u128::from(call.bytes);
+    }
+}

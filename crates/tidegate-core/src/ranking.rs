@@ -1,0 +1,85 @@
+//! An indexed heap.
+
+const ABSENT: usize = usize::MAX;
+
+/// A binary min-heap of small ids, in which any id can be moved or removed in logarithmic time.
+#[derive(Debug)]
+pub struct Ranking<R> {
+    heap: Vec<(R, usize)>,
+    /// Where each id is in `heap`.
+    position: Vec<usize>,
+}
+
+impl<R> Default for Ranking<R> {
+    fn default() -> Self {
+        Self { heap: Vec::new(), position: Vec::new() }
+    }
+}
+
+impl<R: Ord + Copy> Ranking<R> {
+    pub(crate) fn len(&self) -> usize {
+        self.heap.len()
+    }
+
+    /// The id with the lowest rank.
+    pub fn first(&self) -> Option<usize> {
+        self.heap.first().map(|(_, id)| *id)
+    }
+
+    /// Adds an id, or changes its rank. Changing a rank allocates nothing.
+    #[inline]
+    pub fn set(&mut self, id: usize, rank: R) {
+        match &mut self.heap[..] {
+            [(old, only)] if *only == id => *old = rank,
+            _ => self.set_among_others(id, rank),
+        }
+    }
+
+    #[inline(never)]
+    fn set_among_others(&mut self, id: usize, rank: R) {
+        if self.position.len() <= id {
+            self.position.resize(id + 1, ABSENT);
+        }
+        match self.position[id] {
+            ABSENT => {
+                self.position[id] = self.heap.len();
+                self.heap.push((rank, id));
+            }
+            at => self.heap[at].0 = rank,
+        }
+        self.sift(self.position[id]);
+    }
+
+    /// Takes out an id that has been set at some time.
+    pub fn remove(&mut self, id: usize) {
+        let at = std::mem::replace(&mut self.position[id], ABSENT);
+        if at == ABSENT {
+            return;
+        }
+        self.heap.swap_remove(at);
+        if let Some((_, moved)) = self.heap.get(at) {
+            self.position[*moved] = at;
+            self.sift(at);
+        }
+    }
+
+    fn sift(&mut self, mut at: usize) {
+        while at > 0 && self.heap[at].0 < self.heap[(at - 1) / 2].0 {
+            at = self.swap(at, (at - 1) / 2);
+        }
+        loop {
+            let children = 2 * at + 1..(2 * at + 3).min(self.heap.len());
+            match children.min_by_key(|child| self.heap[*child].0) {
+                Some(child) if self.heap[child].0 < self.heap[at].0 => at = self.swap(at, child),
+                _ => return,
+            }
+        }
+    }
+
+    fn swap(&mut self, from: usize, to: usize) -> usize {
+        self.heap.swap(from, to);
+        self.position[self.heap[from].1] = from;
+        self.position[self.heap[to].1] = to;
+        to
+    }
+}

@@ -1,0 +1,127 @@
+//! Bringing a call to its gate: by the fast path if that has room, and otherwise to the engine.
+
+use std::{sync::Arc, task::Waker};
+
+use tidegate_core::{Arrival, Hold, NEVER, Nanos, Rejected, Ticket, nanos};
+use tokio::time::Instant;
+
+use crate::{job::Job, options::CallOptions, permit::Permit, shared::GateRef};
+
+/// What became of a call that was not refused on arrival.
+pub(super) enum Entry {
+    Admitted(GateRef, Hold),
+    Queued(Ticket),
+}
+
+/// What the caller brings besides its options, for the case that it has to wait.
+pub(super) struct Caller<'a, P> {
+    /// Shortens the wait that its options allow.
+    pub max_wait: Nanos,
+    pub waker: Option<&'a Waker>,
+    /// Finds the running call that is waiting for this one.
+    pub parent: P,
+}
+
+#[inline(always)]
+pub(super) fn take_fast(gate: &GateRef, options: &CallOptions) -> Option<(GateRef, Hold)> {
+    let taken = options.may_skip_lock().then(|| gate.take(options.call.weight))??;
+    Some((taken, Hold::new(&options.call, 0)))
+}
+
+#[inline(always)]
+pub(super) fn permit((gate, hold): (GateRef, Hold), options: &CallOptions) -> Permit {
+    /// By value, so that an unlabelled permit never needs an address and can stay in registers.
+    #[inline(never)]
+    fn labelled(mut permit: Permit, (label, location): &crate::options::Label) -> Permit {
+        permit.list(label.clone(), location);
+        permit
+    }
+    let permit = Permit::new(gate, Hold { kind: options.kind, ..hold });
+    match &options.label {
+        Some(label) => labelled(permit, label),
+        None => permit,
+    }
+}
+
+#[inline(never)]
+pub(super) fn arrive(
+    gate: &GateRef,
+    options: &CallOptions,
+    caller: Caller<'_, impl FnOnce() -> Option<Arc<Job>>>,
+) -> Result<Entry, Rejected> {
+    let (call, now) = (&options.call, Instant::now());
+    let mut engine = if options.may_skip_lock() {
+        match gate.lock_or_take(now, call.weight) {
+            Ok(engine) => engine,
+            Err(taken) => return Ok(Entry::Admitted(taken, Hold::new(call, 0))),
+        }
+    } else {
+        gate.lock_at(now)
+    };
+    let mut patience = options.patience_at(now);
+    patience.max_wait = patience.max_wait.min(caller.max_wait);
+    let ticket = match engine.arrive(gate.level, call, patience) {
+        Arrival::Admitted(hold) => return Ok(Entry::Admitted(gate.clone(), hold)),
+        Arrival::Queued(ticket) => ticket,
+        Arrival::Refused(rejected) => {
+            drop(engine);
+            return Err(traced(rejected));
+        }
+    };
+    engine.follow_clock(now);
+    engine.set_waker(ticket, caller.waker);
+    // A job's lock is never taken under the engine's.
+    drop(engine);
+    match (caller.parent)() {
+        Some(parent) => nest(gate, ticket, &parent),
+        None => Ok(Entry::Queued(ticket)),
+    }
+}
+
+/// Tells the engine which running calls wait for a waiter, and gives it their deadline.
+fn nest(gate: &GateRef, ticket: Ticket, parent: &Arc<Job>) -> Result<Entry, Rejected> {
+    let (holdings, deadline) = (parent.holdings(gate), parent.deadline_for_child());
+    let now = Instant::now();
+    let time_left = deadline.map_or(NEVER, |at| nanos(at.saturating_duration_since(now)));
+    let mut engine = gate.lock_at(now);
+    engine.nest(ticket, holdings, time_left);
+    let Some(answer) = engine.collect(ticket) else { return Ok(Entry::Queued(ticket)) };
+    engine.set_waker(ticket, None);
+    drop(engine);
+    answer.map(|hold| Entry::Admitted(gate.clone(), hold)).map_err(traced)
+}
+
+/// A waiter's answer, which uses up its ticket. Until there is one, `waker` is the one to wake.
+#[inline(never)]
+pub(super) fn collect(
+    gate: &GateRef,
+    ticket: Ticket,
+    waker: &Waker,
+) -> Option<Result<Hold, Rejected>> {
+    let mut engine = gate.lock_untimed();
+    if engine.needs_time(ticket) {
+        engine.catch_up();
+    }
+    let answer = engine.collect(ticket);
+    engine.set_waker(ticket, Some(waker).filter(|_| answer.is_none()));
+    if answer.is_none() {
+        // It may have moved to another runtime since it arrived.
+        engine.follow_clock(Instant::now());
+    }
+    drop(engine);
+    answer.map(|answer| answer.map_err(traced))
+}
+
+/// A waiter's caller has stopped waiting.
+#[inline(never)]
+pub(super) fn leave(gate: &GateRef, ticket: Ticket) {
+    let mut engine = gate.lock();
+    engine.set_waker(ticket, None);
+    engine.leave(ticket);
+}
+
+fn traced(rejected: Rejected) -> Rejected {
+    let (gate, reason) = (rejected.gate(), rejected.reason().as_str());
+    tracing::debug!(?gate, reason, retry_after = ?rejected.retry_after(), "call refused");
+    rejected
+}
