@@ -1,20 +1,12 @@
-//! Gates that have something to decide.
+//! A rate, and a refusal.
 
-use std::{
-    collections::VecDeque,
-    hint::black_box,
-    num::NonZeroU32,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-    time::Instant,
-};
+use std::{hint::black_box, num::NonZeroU32, sync::Arc};
 
 use governor::{Quota, RateLimiter};
-use tidegate::{Gate, Key, Permit, Policy, Rate, Turn, Waiter};
+use tidegate::{Gate, Rate};
 use tokio::sync::Semaphore;
 
-use crate::table::{Table, on_threads, per_operation};
+use crate::table::{Table, on_threads};
 
 const COUNT: usize = 200_000;
 
@@ -50,39 +42,4 @@ pub fn run(table: &Table) {
             }),
         ],
     );
-
-    for keyed in [false, true] {
-        table.row(
-            if keyed { "growth with keys, one waiter each" } else { "growth with waiters" },
-            &[("1,000", &|| behind(1000, keyed)), ("100,000", &|| behind(100_000, keyed))],
-        );
-    }
-}
-
-/// One release, hand-off and new arrival, with `waiters` in the queue throughout.
-fn behind(waiters: usize, keyed: bool) -> f64 {
-    let gate = Gate::builder("growth").limit(1).key_limit(1).policy(Policy::Block).build().unwrap();
-    let mut serial = 0usize;
-    let mut join = || -> Waiter {
-        serial += 1;
-        let request = if keyed {
-            gate.request().key(Key::from(serial.to_le_bytes()))
-        } else {
-            gate.request()
-        };
-        let Ok(Turn::Later(waiter)) = request.join() else { unreachable!("the gate is full") };
-        waiter
-    };
-    let mut held: Permit = gate.try_acquire().unwrap();
-    let mut queue: VecDeque<_> = (0..waiters).map(|_| join()).collect();
-    let start = Instant::now();
-    for _ in 0..COUNT {
-        drop(held);
-        let next =
-            Pin::new(&mut queue.pop_front().unwrap()).poll(&mut Context::from_waker(Waker::noop()));
-        let Poll::Ready(Ok(permit)) = next else { unreachable!("it was its turn") };
-        held = permit;
-        queue.push_back(join());
-    }
-    per_operation(start.elapsed(), COUNT)
 }
