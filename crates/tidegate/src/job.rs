@@ -34,6 +34,8 @@ pub(crate) fn current() -> Option<Arc<Job>> {
 /// What a job runs on.
 pub(crate) enum Slot {
     Own(Permit),
+    /// A permit that its host keeps.
+    Hosted(GateRef, Hold),
     /// Its parent's, by `share_slot`.
     Borrowed(Borrowed),
 }
@@ -79,6 +81,7 @@ struct State {
     /// Given up when the work has ended and no child is running on it.
     slot: Option<Slot>,
     ended: bool,
+    caller_left: bool,
     lent: bool,
     borrowers: Vec<Waker>,
     signal: Option<Signal>,
@@ -107,6 +110,7 @@ impl Job {
                 label = label.or(permit.unlist());
                 (permit.gate().clone(), permit.weight(), permit.weight())
             }
+            Slot::Hosted(gate, hold) => (gate.clone(), hold.weight, hold.weight),
             Slot::Borrowed(slot) => (slot.lender.core.clone(), slot.lender.weight, 0),
         };
         Arc::new_cyclic(|job: &Weak<Self>| {
@@ -140,6 +144,34 @@ impl Job {
         Self::release_if_unused(state);
     }
 
+    /// Ends a job whose host kept `permit`. It is given back unless a child is running on it.
+    pub(crate) fn end_hosted(&self, mut permit: Permit) -> Option<Permit> {
+        self.core.holders.remove(self.holder);
+        let mut state = self.lock();
+        state.ended = true;
+        if let Some(Slot::Hosted(_, hold)) = state.slot.take() {
+            permit.hold_mut().cost = hold.cost;
+        }
+        let _dropped_unlocked = (state.parent.take(), state.task.take());
+        let kept =
+            if state.lent { state.slot.replace(Slot::Own(permit)).and(None) } else { Some(permit) };
+        Self::release_if_unused(state);
+        kept
+    }
+
+    pub(crate) fn signal(&self) -> Option<Signal> {
+        self.lock().signal
+    }
+
+    pub(crate) fn note_caller_left(&self) {
+        self.lock().caller_left = true;
+        self.detach();
+    }
+
+    pub(crate) fn has_caller_left(&self) -> bool {
+        self.lock().caller_left
+    }
+
     fn release_if_unused(mut state: MutexGuard<'_, State>) {
         if !state.ended || state.lent {
             return;
@@ -161,8 +193,8 @@ impl Job {
     pub(crate) fn settle(&self, actual: u64) {
         match &mut self.lock().slot {
             Some(Slot::Own(permit)) => permit.settle(actual),
-            Some(Slot::Borrowed(slot)) => {
-                self.core.lock().settle(self.core.level, &mut slot.hold, actual);
+            Some(Slot::Borrowed(Borrowed { hold, .. }) | Slot::Hosted(_, hold)) => {
+                self.core.lock().settle(self.core.level, hold, actual);
             }
             None => {}
         }
@@ -171,6 +203,7 @@ impl Job {
     pub(crate) fn lease_lost(&self) -> bool {
         let lender = match &self.lock().slot {
             Some(Slot::Own(permit)) => return permit.lease_lost(),
+            Some(Slot::Hosted(gate, hold)) => return gate.lock().is_lease_lost(gate.level, hold),
             Some(Slot::Borrowed(slot)) => slot.lender.clone(),
             None => return false,
         };
@@ -180,8 +213,10 @@ impl Job {
     /// Says whom to wake when the job is to stop, and whether it is.
     pub(crate) fn watch(&self, task: &Waker) -> Stop {
         let mut state = self.lock();
-        state.task.get_or_insert_with(|| task.clone());
-        state.stop
+        let is_known = state.task.as_ref().is_some_and(|known| known.will_wake(task));
+        let (_replaced, stop) = ((!is_known).then(|| state.task.replace(task.clone())), state.stop);
+        drop(state);
+        stop
     }
 
     fn set_stop(&self, stop: Stop) {
@@ -212,6 +247,7 @@ impl Job {
         if !self.detach() {
             return false;
         }
+        self.note_caller_left();
         self.core.count(Incident::Abandoned);
         let settings = self.core.settings();
         let cancel = choice.or(settings.on_abandon) == Some(Abandon::Cancel);
@@ -245,7 +281,9 @@ impl Job {
         let (mut holdings, mut next) = (Vec::new(), Some(self.clone()));
         while let Some(job) = next {
             let mut state = job.lock();
-            if matches!(state.slot, Some(Slot::Own(_))) && Arc::ptr_eq(&job.core.tree, &core.tree) {
+            if matches!(state.slot, Some(Slot::Own(_) | Slot::Hosted(..)))
+                && Arc::ptr_eq(&job.core.tree, &core.tree)
+            {
                 let holding = state
                     .holding
                     .get_or_insert_with(|| Arc::new(Holding::new(job.core.level, job.weight)));

@@ -55,8 +55,8 @@ pub use holders::Holder;
 pub use permit::Permit;
 pub use request::Request;
 pub use task::{
-    CallError, Current, Deferred, FanOut, Incomplete, Items, Outcome, Outcomes, Panic, Report,
-    Shutdown, Split, Task, TaskScope, current,
+    CallError, Current, Deferred, FanOut, HostedTask, Incomplete, Items, Outcome, Outcomes, Panic,
+    Report, Shutdown, Split, Task, TaskScope, current,
 };
 #[cfg(feature = "serde")]
 pub use tidegate_core::text;

@@ -37,6 +37,10 @@ impl Permit {
         self.gate.as_ref().expect("a permit has its gate until it is dropped")
     }
 
+    pub(crate) fn hold_mut(&mut self) -> &mut Hold {
+        &mut self.hold
+    }
+
     /// Whether the engine admitted it, and not the fast path.
     pub(crate) fn is_timed(&self) -> bool {
         self.hold.since.is_some()

@@ -39,6 +39,11 @@ impl Current {
         Some(self.deadline()?.saturating_duration_since(Instant::now()))
     }
 
+    /// Whether its caller has stopped waiting for it. Work that can stop cleanly may then do so.
+    pub fn has_caller_left(&self) -> bool {
+        self.0.as_ref().is_some_and(|job| job.has_caller_left())
+    }
+
     /// Says how the call went. The slot is still held until the task ends.
     ///
     /// Without this, a task that returns reports [`Signal::Success`] and one that panics or is

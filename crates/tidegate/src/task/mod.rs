@@ -7,6 +7,7 @@ mod admission;
 mod current;
 mod fan_out;
 mod handle;
+mod hosted;
 mod run;
 mod scope;
 mod shutdown;
@@ -16,6 +17,7 @@ pub use self::{
     current::{Current, current},
     fan_out::{Deferred, FanOut, Incomplete, Items, Outcome, Outcomes, Report, Split},
     handle::{CallError, Panic, Task},
+    hosted::HostedTask,
     scope::TaskScope,
     shutdown::Shutdown,
 };
