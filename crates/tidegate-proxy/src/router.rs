@@ -1,6 +1,7 @@
 //! A table made ready to serve.
 
 use std::{
+    collections::HashSet,
     sync::{Arc, OnceLock, atomic::AtomicU32},
     time::Duration,
 };
@@ -42,7 +43,7 @@ pub(crate) struct Destination {
     pub upstream_key: Key,
     /// How many calls without a credential the upstream has refused in a row.
     pub anonymous_refusals: AtomicU32,
-    preflights: OnceLock<GateLayer>,
+    preflights: OnceLock<(Gate, GateLayer)>,
 }
 
 impl Router {
@@ -100,6 +101,14 @@ impl Router {
         &self.hosts
     }
 
+    /// Every gate at which callers wait, once each.
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        let mut seen = HashSet::new();
+        let routes = self.destinations.iter().filter_map(|to| to.route.gate.as_ref());
+        let preflights = self.destinations.iter().filter_map(|to| Some(&to.preflights.get()?.0));
+        routes.filter(move |gate| seen.insert(gate.name())).chain(preflights)
+    }
+
     /// The route of a call. A browser's preflight goes where the call that it announces would.
     pub fn find(&self, head: &Parts, path: &Path<'_>) -> Option<Arc<Destination>> {
         let announced = cors::preflight_method(&head.method, &head.headers);
@@ -120,11 +129,13 @@ impl Destination {
     /// not even learn why. So they have slots of their own, and no more than the calls have.
     pub fn preflight_layer(&self) -> Option<&GateLayer> {
         let gate = self.route.gate.as_ref()?;
-        Some(self.preflights.get_or_init(|| {
+        let (_, layer) = self.preflights.get_or_init(|| {
             let limit = gate.stats().limit.clamp(1, MOST_PREFLIGHTS);
             let preflights = Gate::builder("preflights").limit(limit).build();
-            GateLayer::new(preflights.expect("the name and the limit are valid"))
-        }))
+            let preflights = preflights.expect("the name and the limit are valid");
+            (preflights.clone(), GateLayer::new(preflights))
+        });
+        Some(layer)
     }
 }
 

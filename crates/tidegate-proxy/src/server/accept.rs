@@ -1,4 +1,7 @@
 //! Accepting connections, and dealing them to the workers.
+//!
+//! A connection that finds no room may be for an exempt route or an idle gate. So room is made for
+//! it: first by closing spare connections, and then by refusing waiters from the longest queue.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -17,6 +20,8 @@ use super::{
 
 /// Accepting fails at once for as long as descriptors are short.
 const RETRY: Duration = Duration::from_millis(50);
+/// The most waiters that are refused at once for the sake of one new connection.
+const MOST_REFUSED: usize = 64;
 
 /// Accepts on the first of `workers`.
 pub(super) fn start(
@@ -27,14 +32,15 @@ pub(super) fn start(
     let first = workers[0].clone();
     let _inside = first.enter();
     let listener = TcpListener::from_std(listener)?;
-    let acceptor = Acceptor { listener, server, made_room: None };
+    let acceptor = Acceptor { listener, server, closed_spare: None };
     Ok(first.spawn(acceptor.run(workers)).abort_handle())
 }
 
 struct Acceptor {
     listener: TcpListener,
     server: Arc<ServerState>,
-    made_room: Option<Instant>,
+    /// When spare connections were last told to close.
+    closed_spare: Option<Instant>,
 }
 
 impl Acceptor {
@@ -62,7 +68,7 @@ impl Acceptor {
                 Err(error) if matches!(error.kind(), ConnectionAborted | ConnectionReset) => {}
                 Err(error) => {
                     self.server.counters.accept_failed(&error);
-                    self.make_room();
+                    self.make_room(MOST_REFUSED);
                     sleep(RETRY).await;
                 }
             }
@@ -70,21 +76,35 @@ impl Acceptor {
     }
 
     async fn permit(&mut self) -> OwnedSemaphorePermit {
+        let (room, mut waiters) = (self.server.room.clone(), 1);
         loop {
-            if let Ok(Ok(permit)) = timeout(RETRY, self.server.room.clone().acquire_owned()).await {
+            if room.available_permits() == 0 {
+                self.server.counters.crowded(self.server.options.max_connections);
+                self.make_room(waiters);
+                // One is not always enough: it may share its connection, or still be sending a body.
+                waiters = MOST_REFUSED.min(waiters * 2);
+            }
+            if let Ok(Ok(permit)) = timeout(RETRY, room.clone().acquire_owned()).await {
                 return permit;
             }
-            self.server.counters.crowded(self.server.options.max_connections);
-            self.make_room();
         }
     }
 
-    /// It wakes every connection, so it is not done often.
-    fn make_room(&mut self) {
+    fn make_room(&mut self, waiters: usize) {
         self.server.since_crowded.restart();
-        if self.made_room.is_none_or(|last| last.elapsed() >= SPARE_AFTER) {
-            self.made_room = Some(Instant::now());
-            self.server.make_room.notify_waiters();
+        // This wakes every connection, so it is not done often.
+        if self.closed_spare.is_none_or(|last| last.elapsed() >= SPARE_AFTER) {
+            self.closed_spare = Some(Instant::now());
+            return self.server.make_room.notify_waiters();
+        }
+        let router = self.server.router.read().expect("nothing panics under this lock");
+        let queues: Vec<_> = router.gates().map(|gate| (gate.queued(), gate)).collect();
+        let all_waiters = queues.iter().map(|(length, _)| length).sum::<usize>();
+        // Fewer than a quarter of the connections are not what has caused the shortage.
+        if all_waiters * 4 >= self.server.connections()
+            && let Some((_, longest)) = queues.iter().max_by_key(|(length, _)| length)
+        {
+            longest.refuse_waiters(waiters);
         }
     }
 }

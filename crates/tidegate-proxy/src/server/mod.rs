@@ -90,11 +90,7 @@ impl Proxy {
 
     /// The figures now.
     pub fn stats(&self) -> ProxyStats {
-        self.server.counters.stats(self.connections(), self.server.memory.used())
-    }
-
-    fn connections(&self) -> usize {
-        self.server.options.max_connections - self.server.room.available_permits()
+        self.server.counters.stats(self.server.connections(), self.server.memory.used())
     }
 
     /// Stops accepting, closes each connection when its calls have ended, and waits at most `grace`
@@ -105,7 +101,7 @@ impl Proxy {
         self.server.make_room.notify_waiters();
         let all = self.server.room.acquire_many(self.server.options.max_connections as u32);
         drop(tokio::time::timeout(grace, all).await);
-        Drained { cut: self.connections() }
+        Drained { cut: self.server.connections() }
     }
 }
 

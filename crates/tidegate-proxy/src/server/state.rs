@@ -28,6 +28,10 @@ pub(super) struct ServerState {
 }
 
 impl ServerState {
+    pub fn connections(&self) -> usize {
+        self.options.max_connections - self.room.available_permits()
+    }
+
     /// Whether new connections have lately had to wait, so that none should be kept between calls.
     pub fn is_crowded(&self) -> bool {
         self.since_crowded.waited().is_some_and(|time| time < SPARE_AFTER)

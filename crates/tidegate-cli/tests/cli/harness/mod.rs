@@ -10,7 +10,7 @@ use std::{path::Path, time::Duration};
 pub use client::{Reply, get, open, send};
 pub use dependency::{Body, Call, Dependency, Seen, full};
 pub use file::ConfigFile;
-pub use process::{Ran, Signal, Tidegate, command, finish, run};
+pub use process::{Ran, Signal, Tidegate, command, command_under, finish, raise_file_limit, run};
 
 /// Only a failing test waits this long, so it is generous enough for a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

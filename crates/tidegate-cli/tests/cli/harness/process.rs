@@ -3,7 +3,9 @@
 use std::{net::SocketAddr, process::Stdio, time::Duration};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{
+    Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, kill_process, setrlimit, waitid,
+};
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -20,6 +22,23 @@ pub fn command(args: &[&str]) -> Command {
     command.args(args).kill_on_drop(true).env("COLUMNS", "100");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+/// The same under a limit that the shell's `ulimit` sets, as in `-n 1024`.
+pub fn command_under(limit: &str, args: &[&str]) -> Command {
+    let mut command = Command::new("sh");
+    let script = format!("ulimit {limit} && exec \"$@\"");
+    command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_tidegate")]).args(args);
+    command.kill_on_drop(true).stderr(Stdio::piped());
+    command
+}
+
+/// Lets the tests open as many files as the system allows, and returns that number.
+pub fn raise_file_limit() -> u64 {
+    let most = getrlimit(Resource::Nofile).maximum.unwrap_or(10_240);
+    let limit = Rlimit { current: Some(most), ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, limit).unwrap();
+    most
 }
 
 /// A command that has ended.

@@ -10,7 +10,9 @@ use tokio::{
 };
 
 use super::peer::{Http2, Peer, flooding, holds, piped, whole};
-use crate::harness::{Dependency, Tidegate, get, soon};
+use crate::harness::{
+    ConfigFile, Dependency, Tidegate, command_under, get, raise_file_limit, soon,
+};
 
 #[tokio::test]
 async fn a_head_that_is_too_large_is_a_431() {
@@ -172,11 +174,46 @@ async fn at_max_connections_newcomers_wait_and_idle_ones_make_room() {
     assert_eq!(dependency.seen().peak, 3);
 }
 
+#[tokio::test]
+async fn waiters_are_refused_before_they_use_up_the_descriptors_of_other_routes() {
+    raise_file_limit();
+    let dependency = Dependency::start().await;
+    let file = ConfigFile::new(
+        "gates.default = { limit = 1, max_wait = '1h' }
+        gates.other = { limit = 1, max_wait = '1h' }
+        routes = [
+            { upstream = 'URL', gate = 'default' },
+            { upstream = 'URL', gate = 'other', path = '/other' },
+            { upstream = 'URL', gate = false, path = '/free' },
+        ]"
+        .replace("URL", &dependency.url()),
+    );
+    let args = ["proxy", "--config", "tidegate.toml", "--listen", "0", "--admin", "0"];
+    let mut command = command_under("-n 1024", &args);
+    command.current_dir(file.command(&[]).as_std().get_current_dir().unwrap());
+    let proxy = Tidegate::spawn(&mut command);
+    let address = proxy.address("proxy").await;
+
+    let mut crowd = join_all((0..600).map(|_| Peer::get(address, "/hold"))).await;
+    assert_eq!(get(address, "/free").await.status, 200);
+    assert_eq!(get(address, "/other").await.status, 200);
+    let mut others = join_all((0..21).map(|_| Peer::get(address, "/other/hold"))).await;
+    proxy.until("other", |gate| gate["queued"] == 20).await;
+
+    dependency.release_all();
+    assert_eq!(join_all(others.iter_mut().map(Peer::status)).await, [200; 21]);
+    let heads = join_all(crowd.iter_mut().map(Peer::head)).await;
+    let count = |text| heads.iter().filter(|head| head.contains(text)).count();
+    let (served, refused) = (count("200 OK"), count("tidegate-reason: queue_full"));
+    assert!(served + refused == 600 && served > 300, "{served} served, {refused} refused");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn running_out_of_descriptors_neither_ends_nor_spins_the_process() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
+    raise_file_limit();
     let dependency = Dependency::start().await;
     let (proxy, address) = Tidegate::proxy(&dependency.url(), "--limit 1 --threads 2").await;
     let few = Rlimit { current: Some(48), maximum: Some(48) };

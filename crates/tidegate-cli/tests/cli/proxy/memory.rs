@@ -1,6 +1,6 @@
 //! Callers that would have the proxy hold more than it may.
 
-use std::{collections::VecDeque, net::SocketAddr, process::Stdio};
+use std::{collections::VecDeque, net::SocketAddr};
 
 use bytes::Bytes;
 use futures_util::{
@@ -9,21 +9,19 @@ use futures_util::{
     stream,
 };
 use http::{Request, Response};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{io::AsyncWriteExt, net::TcpStream, process::Command};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use super::peer::{Http2, Peer, flooding, whole};
-use crate::harness::{Dependency, Tidegate, full, get, send, soon};
+use crate::harness::{
+    Dependency, Tidegate, command_under, full, get, raise_file_limit, send, soon,
+};
 
 /// The proxy on its default bounds, in a process that may have 1 GiB of data.
 async fn capped(dependency: &Dependency, flags: &str) -> (Tidegate, SocketAddr) {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
-    let mut command = Command::new("sh");
-    command.args(["-c", "ulimit -d 1048576 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_tidegate")]);
-    command.args(["proxy", "--upstream", &dependency.url(), "--listen", "0", "--admin", "0"]);
-    command.args(flags.split(' ')).args(["--threads", "2"]);
-    let proxy = Tidegate::spawn(command.stderr(Stdio::piped()).kill_on_drop(true));
+    let args =
+        format!("proxy --upstream {} --listen 0 --admin 0 --threads 2 {flags}", dependency.url());
+    let proxy =
+        Tidegate::spawn(&mut command_under("-d 1048576", &args.split(' ').collect::<Vec<_>>()));
     let address = proxy.address("proxy").await;
     (proxy, address)
 }
@@ -156,8 +154,7 @@ async fn ninety_thousand_unfinished_heads_are_refused_while_others_are_served() 
         stream
     };
     // As many stay open as the proxy takes, or as this process may have beside the other tests'.
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let most_open = (files / 2 - 500).min(9_500) as usize;
+    let most_open = (raise_file_limit() / 2 - 500).min(9_500) as usize;
     let mut open = VecDeque::new();
     for _ in 0..10 {
         for _ in 0..90 {
