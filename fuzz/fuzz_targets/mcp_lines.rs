@@ -1,6 +1,7 @@
 //! MCP's framing: a stream gives the same lines however it is read, and only short ones are kept.
 #![no_main]
 
+use bytes::BufMut;
 use tidegate_mcp::{scan::Scanner, stdio::lines::Lines};
 
 const LONGEST: usize = 100;
@@ -8,10 +9,9 @@ const LONGEST: usize = 100;
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let sent: Vec<_> = stream.split_inclusive(|byte| *byte == b'\n').collect();
     for size in [1, 13, 4096] {
-        let (mut lines, mut found) = (Lines::new(LONGEST).unwrap(), Vec::new());
+        let (mut lines, mut found) = (Lines::new(LONGEST), Vec::new());
         for piece in stream.chunks(size) {
-            lines.space()[..piece.len()].copy_from_slice(piece);
-            lines.filled(piece.len());
+            lines.space().put_slice(piece);
             found.extend(std::iter::from_fn(|| lines.next_line()));
             assert!(lines.held() <= LONGEST);
         }

@@ -11,14 +11,12 @@
 mod http;
 mod ledger;
 pub mod message;
+mod progress;
 mod reply;
 pub mod scan;
 pub mod stdio;
 mod tools;
 
-pub use http::{Body, BoxError, CallOptions, McpLayer, McpService};
+pub use http::{Body, BoxError, CallOptions, MapUrl, McpLayer, McpService};
 pub use reply::Fault;
 pub use tools::Tools;
-
-/// Several times what the official SDKs accept.
-const LARGEST_MESSAGE: usize = 64 << 20;

@@ -5,6 +5,9 @@ use std::ops::Range;
 use serde_json::value::RawValue;
 use tidegate::Key;
 
+/// Several times what the official SDKs accept.
+pub(crate) const LARGEST_MESSAGE: usize = 64 << 20;
+
 /// The few members of a message that decide what happens to it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {
@@ -24,14 +27,22 @@ pub struct Message {
     pub tool_is_ambiguous: bool,
     /// `params.requestId`, which names the request that a cancellation is for.
     pub target: Option<Id>,
+    /// `params._meta.progressToken`, by which a request asks for progress.
+    pub progress_token: Option<Id>,
+    /// `params.progressToken`, which names the request whose progress a notification reports.
+    pub progress_of: Option<Id>,
     /// Whether it states its own revision, as requests do from 2026-07-28 on.
     pub modern: bool,
     /// Whether it has `params.task`, and so takes no tool result for an answer.
     pub wants_task: bool,
+    /// Whether it has a `result`.
+    pub has_result: bool,
     /// Whether it has an `error`.
     pub error: bool,
     /// `result.isError`.
     pub tool_error: bool,
+    /// Whether its result asks for input, so that the tool has not done its work.
+    pub needs_input: bool,
     /// Whether its result is a new task, in the form of either era.
     pub starts_task: bool,
     /// The task that it is about.
@@ -104,6 +115,11 @@ impl Id {
             }
         };
         Some(Self { spelling, value })
+    }
+
+    /// The length of its JSON.
+    pub(super) fn size(&self) -> usize {
+        self.spelling.get().len()
     }
 }
 

@@ -5,10 +5,7 @@ use serde_json::{Value, json};
 use tidegate::Rejected;
 use tidegate_http::Problem;
 
-use super::{
-    LARGEST_MESSAGE,
-    message::{Id, Message},
-};
+use crate::message::{Id, LARGEST_MESSAGE, Message};
 
 /// Where a rejection's facts are, in a result's `_meta` or an error's `data`.
 const FACTS: &str = "tidegate/rejection";
@@ -95,6 +92,8 @@ fn response(id: Option<&Id>, outcome: Outcome) -> Vec<u8> {
     #[derive(Serialize)]
     struct Response<'a> {
         jsonrpc: &'static str,
+        // The TypeScript SDK refuses `"id": null`, and revision 2026-07-28 omits the member.
+        #[serde(skip_serializing_if = "Option::is_none")]
         id: Option<&'a Id>,
         #[serde(flatten)]
         outcome: Outcome,

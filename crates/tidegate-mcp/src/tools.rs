@@ -2,10 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use tidegate::{Gate, Limit, Settings};
+use tidegate::{Gate, Limit, PolicyKind, Request, Settings};
 
 /// Long enough for a server that heeds a cancellation to have stopped.
 const DEFAULT_CANCEL_GRACE: Duration = Duration::from_secs(5);
+/// For a gate that sets none. Common clients give up after a minute, however long their tools take.
+const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// A server's gate, and those of its tools.
 #[derive(Clone, Debug)]
@@ -36,7 +38,7 @@ impl Tools {
         self
     }
 
-    /// The least time for which a cancelled call that gets no answer keeps its slot. The default is
+    /// The least time for which a cancelled call that gets no result keeps its slot. The default is
     /// 5 s.
     pub fn cancel_grace(self, cancel_grace: Duration) -> Self {
         Self { cancel_grace, ..self }
@@ -45,6 +47,15 @@ impl Tools {
     /// The gate for a tool's calls, or `None` if it is exempt.
     pub(super) fn gate(&self, tool: &str) -> Option<&Gate> {
         self.special.get(tool).map_or(Some(&self.server), Option::as_ref)
+    }
+
+    /// What a call of `bytes` asks of its tool's gate, or `None` if the tool is exempt.
+    pub(super) fn request(&self, tool: &str, bytes: usize) -> Option<Request> {
+        let gate = self.gate(tool)?;
+        let request = gate.request().bytes(bytes as u64).kind(tool).label(tool.to_owned());
+        let Settings { policy, max_wait, .. } = gate.settings();
+        let is_unset = max_wait.is_none() && matches!(policy, None | Some(PolicyKind::Timeout));
+        Some(if is_unset { request.max_wait(DEFAULT_MAX_WAIT) } else { request })
     }
 
     /// The tools that have a limit of their own, or are exempt.

@@ -4,6 +4,7 @@ use std::{
     convert::Infallible,
     future::ready,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::Either};
@@ -35,9 +36,19 @@ pub(crate) struct Forward {
     pub from: HeaderValue,
     /// Whether the caller is a web page.
     pub is_from_page: bool,
+    /// Whether the upstream gets the caller's `Host` instead of its own.
+    pub preserves_host: bool,
+    /// How long the upstream may say nothing.
+    pub silence: Duration,
 }
 
 impl Forward {
+    /// Sends calls as the route's settings say.
+    pub fn new(to: Arc<Destination>, from: HeaderValue, is_from_page: bool) -> Self {
+        let (preserves_host, silence) = (to.route.preserve_host, to.call_timeout);
+        Self { to, from, is_from_page, preserves_host, silence }
+    }
+
     /// Sends a request that came by this route, and waits for its answer's head for at most
     /// `call_timeout`. A failure becomes an answer of our own, and a refusal comes with its
     /// [`Pause`].
@@ -50,7 +61,7 @@ impl Forward {
         self,
         mut request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Body>, Infallible>> + Send + use<> {
-        let Self { to, from, is_from_page } = self;
+        let Self { to, from, is_from_page, preserves_host, silence } = self;
         let wire = Wire::for_request(request.uri(), request.headers());
         let is_anonymous = caller::is_anonymous(&to.route, request.uri(), request.headers());
         let needs = if headers::is_websocket(request.headers()) {
@@ -60,8 +71,8 @@ impl Forward {
         } else {
             Needs::Nothing
         };
-        prepare(&to, from, &mut request, needs);
-        to.client.send(request, needs, to.call_timeout).then(move |sent| {
+        prepare(&to, from, preserves_host, &mut request, needs);
+        to.client.send(request, needs, silence).then(move |sent| {
             let finished = sent.and_then(|mut it| finish(&to, &mut it, needs).map(|()| it));
             let mut response = match finished {
                 Ok(response) => response,
@@ -102,7 +113,13 @@ async fn with_pause(
     refusal
 }
 
-fn prepare(to: &Destination, from: HeaderValue, request: &mut Request<Body>, needs: Needs) {
+fn prepare(
+    to: &Destination,
+    from: HeaderValue,
+    preserves_host: bool,
+    request: &mut Request<Body>,
+    needs: Needs,
+) {
     let route = &to.route;
     let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
     request.extensions_mut().clear();
@@ -111,7 +128,7 @@ fn prepare(to: &Destination, from: HeaderValue, request: &mut Request<Body>, nee
         && !route.matcher.headers.is_empty()
         && cors::preflight_method(request.method(), request.headers()).is_some();
     let headers = request.headers_mut();
-    let kept = route.preserve_host.then(|| headers.get(HOST)).flatten();
+    let kept = preserves_host.then(|| headers.get(HOST)).flatten();
     let host = kept.unwrap_or(route.upstream.url().host_header()).clone();
     headers::for_upstream(headers, version, from, host, to.trust_forwarded);
     if needs == Needs::Upgrade {

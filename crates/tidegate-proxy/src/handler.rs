@@ -10,12 +10,11 @@ use futures_util::{
 use http::{HeaderMap, HeaderValue, Request, Response};
 use tidegate::{Gate, Permit};
 use tidegate_http::{GateBody, GateFuture, Origin, Wire};
-use tidegate_mcp::CallOptions;
 use tower::{Layer, Service, service_fn};
 
 use crate::{
-    Body, caller::Caller, checks, cors::Page, failure::PROXY_STATUS, forward::Forward,
-    router::Router, upstream::Switched,
+    Body, checks, cors::Page, failure::PROXY_STATUS, forward::Forward, mcp, router::Router,
+    upstream::Switched,
 };
 
 /// The answer to a call, and what must last as long as it does.
@@ -59,14 +58,16 @@ pub(crate) fn answer(
             is_limited = to.layer.is_some() && to.route.mcp.is_none();
             page = Page::of(&request).map(|page| Box::new((page, to.clone())));
             let is_preflight = page.as_ref().is_some_and(|page| page.0.is_preflight);
-            let forward = Forward { to, from: from.clone(), is_from_page: page.is_some() };
+            let forward = Forward::new(to, from.clone(), page.is_some());
             pass(forward, request, is_preflight, &mut edge)
         }
         Err(stopped) => at_once(stopped.response(Wire::for_request(&head.uri, &head.headers))),
     };
     drop(router);
     answering.map(move |Ok(mut response)| {
-        mark_own(response.body().origin(), response.headers_mut());
+        // The MCP layer has no body of the HTTP layer's to say it with.
+        let origin = response.extensions().get().copied().unwrap_or(response.body().origin());
+        mark_own(origin, response.headers_mut());
         if let Some((page, to)) = page.map(|boxed| *boxed) {
             to.origins.answer(to.upstream_key, page, &mut response);
         }
@@ -87,14 +88,8 @@ fn pass(
     edge: &mut Option<Permit>,
 ) -> Answering {
     let to = forward.to.clone();
-    if let Some(mcp) = to.route.mcp.as_ref().filter(|_| !is_preflight) {
-        let Caller { key, priority } = Caller::of(&to.route, request.uri(), request.headers());
-        let (weight, edge) = (to.route.weight, to.edge.clone());
-        let options = CallOptions { key, priority, weight, pauses: None, edge };
-        let send = service_fn(move |request: Request<tidegate_mcp::Body>| {
-            forward.clone().send(request.map(Body::boxed))
-        });
-        return ungated(mcp.serve(request, options, send).map(|it| Ok(it.map(Body::boxed))));
+    if let Some(layer) = to.route.mcp.as_ref().filter(|_| !is_preflight) {
+        return ungated(mcp::serve(layer, forward, request).map(Ok));
     }
     match to.edge.as_ref().filter(|_| !is_preflight).map(Gate::try_acquire).transpose() {
         Ok(permit) => *edge = permit,

@@ -4,6 +4,7 @@
 //! server/     accepts, bounds and watches callers' connections
 //! checks      finds a call's route, and stops the calls that may not take it
 //! handler     takes the edge cap, and passes the call to its route's gate
+//! mcp/        does that for a route to an MCP server
 //! forward     rewrites the admitted call for the next hop, and its answer for the caller
 //! upstream/   connects, pools and sends
 //! ```
@@ -23,6 +24,8 @@ mod forward;
 mod handler;
 mod headers;
 mod matcher;
+mod mcp;
+mod mcp_routes;
 mod memory;
 mod path;
 mod platform;

@@ -15,6 +15,7 @@ use crate::{
     caller::Caller,
     cors::{self, AllowedOrigins},
     counters::Counters,
+    mcp_routes::{self, SignInHosts},
     path::Path,
     upstream::{Client, Pools},
 };
@@ -43,6 +44,7 @@ pub(crate) struct Destination {
     pub upstream_key: Key,
     /// How many calls without a credential the upstream has refused in a row.
     pub anonymous_refusals: AtomicU32,
+    pub sign_in_hosts: SignInHosts,
     preflights: OnceLock<(Gate, GateLayer)>,
 }
 
@@ -53,7 +55,7 @@ impl Router {
         counters: &Arc<Counters>,
         pools: &mut Pools,
     ) -> Self {
-        Self::with_origins(table, trust_forwarded, counters, pools, &Arc::default())
+        Self::after(table, trust_forwarded, counters, pools, &[])
     }
 
     /// The router that takes this one's place.
@@ -64,19 +66,26 @@ impl Router {
         counters: &Arc<Counters>,
         pools: &mut Pools,
     ) -> Self {
-        let origins = self.destinations.first().map(|to| to.origins.clone()).unwrap_or_default();
-        Self::with_origins(table, trust_forwarded, counters, pools, &origins)
+        let next = Self::after(table, trust_forwarded, counters, pools, &self.destinations);
+        for old in &self.destinations {
+            mcp_routes::hand_over(&old.route, next.destinations.iter().map(|to| &*to.route));
+        }
+        next
     }
 
-    fn with_origins(
+    /// A router that knows what the routes in `before` have learnt of their upstreams.
+    fn after(
         table: Table,
         trust_forwarded: bool,
         counters: &Arc<Counters>,
         pools: &mut Pools,
-        origins: &Arc<AllowedOrigins>,
+        before: &[Arc<Destination>],
     ) -> Self {
         let Table { mut routes, edge, hosts } = table;
         routes.sort_by_key(|route| route.matcher.rank());
+        mcp_routes::share_sessions(&mut routes);
+        let origins = before.first().map(|to| to.origins.clone()).unwrap_or_default();
+        let sign_in_hosts = before.first().map(|to| to.sign_in_hosts.clone()).unwrap_or_default();
         let prepare = |route: Arc<Route>| {
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
@@ -90,6 +99,7 @@ impl Router {
                 origins: origins.clone(),
                 upstream_key: route.upstream.url().address().into(),
                 anonymous_refusals: AtomicU32::new(0),
+                sign_in_hosts: sign_in_hosts.clone(),
                 preflights: OnceLock::new(),
                 route,
             })

@@ -16,7 +16,7 @@ pub struct ToolFlags {
     /// A tool whose calls never wait, such as one that stops a job. May be repeated
     #[arg(long = "exempt-tool", value_name = "NAME", value_parser = tool_name)]
     pub exempt_tools: Vec<String>,
-    /// Least time for which a cancelled call that gets no answer keeps its slot [default: 5s]
+    /// Least time for which a cancelled call that gets no result keeps its slot [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = text::duration)]
     pub cancel_grace: Option<Duration>,
 }

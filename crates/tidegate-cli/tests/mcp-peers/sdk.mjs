@@ -7,7 +7,7 @@ import { createServer } from "node:http";
 export async function connect(major, server, capabilities = {}, prepare = () => {}) {
   const modules =
     major === "1"
-      ? ["sdk/client/index.js", "sdk/client/stdio.js", "sdk/client/streamableHttp.js"]
+      ? ["index", "stdio", "streamableHttp", "sse"].map((name) => `sdk/client/${name}.js`)
       : ["client", "client/stdio"];
   const sdk = {};
   for (const name of modules) Object.assign(sdk, await import(`@modelcontextprotocol/${name}`));
@@ -18,12 +18,14 @@ export async function connect(major, server, capabilities = {}, prepare = () => 
   await client.connect(
     Array.isArray(server)
       ? new sdk.StdioClientTransport({ command: server[0], args: server.slice(1) })
-      : new sdk.StreamableHTTPClientTransport(new URL(server)),
+      : server.endsWith("/sse")
+        ? new sdk.SSEClientTransport(new URL(server))
+        : new sdk.StreamableHTTPClientTransport(new URL(server)),
   );
   return client;
 }
 
-/** Serves what `build` makes over `stdio` or `http`, and prints the port if there is one. */
+/** Serves what `build` makes over `stdio`, `http` or `sse`, and prints the port if there is one. */
 export async function serve(major, transport, build) {
   if (transport === "stdio" && major === "1") {
     const { StdioServerTransport } = await import("@modelcontextprotocol/sdk/server/stdio.js");
@@ -31,7 +33,8 @@ export async function serve(major, transport, build) {
   } else if (transport === "stdio") {
     (await import("@modelcontextprotocol/server/stdio")).serveStdio(build);
   } else {
-    const listener = createServer(await (major === "1" ? withSessions : withoutSessions)(build));
+    const streamable = major === "1" ? withSessions : withoutSessions;
+    const listener = createServer(await (transport === "sse" ? withOneStream : streamable)(build));
     listener.listen(0, "127.0.0.1", () => console.log(String(listener.address().port)));
   }
 }
@@ -55,5 +58,18 @@ async function withSessions(build) {
       await build().connect(transport);
     }
     await transport.handleRequest(request, response);
+  };
+}
+
+async function withOneStream(build) {
+  const { SSEServerTransport } = await import("@modelcontextprotocol/sdk/server/sse.js");
+  const sessions = new Map();
+  return async (request, response) => {
+    if (request.method === "POST") {
+      return sessions.get(request.url.split("=")[1]).handlePostMessage(request, response);
+    }
+    const transport = new SSEServerTransport("/messages", response);
+    sessions.set(transport.sessionId, transport);
+    await build().connect(transport);
   };
 }

@@ -1,5 +1,5 @@
 // A server that counts its own calls, with the tools of server.py.
-// Usage: server.mjs 1|2 stdio|http
+// Usage: server.mjs 1|2 stdio|http|sse
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";

@@ -1,6 +1,6 @@
 """A server on either major version of the Python SDK that counts its own calls.
 
-Usage: server.py stdio|http. Over HTTP it prints its port. server.mjs has the same tools.
+Usage: server.py stdio|http|sse. Over HTTP it prints its port. server.mjs has the same tools.
 """
 
 import asyncio
@@ -61,5 +61,6 @@ if sys.argv[1] == "stdio":
 else:
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+    app = server.sse_app() if sys.argv[1] == "sse" else server.streamable_http_app()
+    config = uvicorn.Config(app, log_level="error")
     uvicorn.Server(config).run([listener])

@@ -7,8 +7,9 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use http_body::{Frame, SizeHint};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -18,8 +19,10 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Body(UnsyncBoxBody<Bytes, BoxError>);
 
 impl Body {
-    pub(super) fn empty() -> Self {
-        Self::default()
+    pub(super) fn from_stream(
+        data: impl Stream<Item = Result<Bytes, BoxError>> + Send + 'static,
+    ) -> Self {
+        Self::boxed(StreamBody::new(data.map_ok(Frame::data)))
     }
 
     pub(super) fn boxed<B>(body: B) -> Self

@@ -18,6 +18,8 @@ pub(super) struct Replies {
     events: Option<EventLine>,
     /// Whether an event has had an id, with which the client can take the stream up again.
     pub resumable: bool,
+    /// Whether a body that is not an event stream has had any bytes.
+    has_text: bool,
 }
 
 /// The open line of an event stream.
@@ -26,18 +28,35 @@ struct EventLine {
     /// As much of its start as tells which field it is.
     start: Vec<u8>,
     after_return: bool,
+    /// Whether a field has come since the last empty line.
+    in_event: bool,
 }
 
 const DATA: &[u8] = b"data:";
 
 impl Replies {
     pub fn of(headers: &HeaderMap) -> Self {
-        Self { events: is_event_stream(headers).then(EventLine::default), ..Self::default() }
+        if is_event_stream(headers) { Self::of_events() } else { Self::default() }
+    }
+
+    pub fn of_events() -> Self {
+        Self { events: Some(EventLine::default()), ..Self::default() }
+    }
+
+    /// Whether another event could be put into the stream here.
+    pub fn is_between_events(&self) -> bool {
+        self.events.as_ref().is_some_and(|line| line.start.is_empty() && !line.in_event)
+    }
+
+    /// Whether the body is the one answer to its request, readable or not.
+    pub fn is_one_answer(&self) -> bool {
+        self.has_text
     }
 
     /// Takes the body's next bytes, and returns the messages that they complete.
     pub fn feed(&mut self, mut bytes: &[u8]) -> Vec<Message> {
         let Some(line) = &mut self.events else {
+            self.has_text |= !bytes.is_empty();
             self.scanner.feed(bytes);
             return if self.scanner.is_complete() { finish(&mut self.scanner) } else { Vec::new() };
         };
@@ -60,6 +79,7 @@ impl Replies {
                 DATA => self.scanner.feed(b"\n"),
                 other => self.resumable |= other.starts_with(b"id:"),
             }
+            line.in_event = line.start.first().is_some_and(|first| *first != b':' || line.in_event);
             line.start.clear();
             line.after_return = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];

@@ -1,4 +1,4 @@
-//! The places in a message that the gate reads, and what it takes from each.
+//! The members of a message that the gate reads, and what it takes from each.
 
 use std::borrow::Cow;
 
@@ -6,9 +6,9 @@ use tidegate::Key;
 
 use crate::message::{Id, Message, Method};
 
-/// A place in a message.
+/// Where a value lies in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum JsonPath {
     Root,
     Batch,
     Message,
@@ -23,6 +23,8 @@ pub(super) enum Place {
     TaskRequest,
     Meta,
     Revision,
+    ProgressToken,
+    ProgressOf,
     ToolError,
     ResultType,
     NewTask,
@@ -33,8 +35,8 @@ pub(super) enum Place {
     Elsewhere,
 }
 
-impl Place {
-    /// The place that a container opened here has, if its contents matter.
+impl JsonPath {
+    /// The path that a container opened here has, if its contents matter.
     pub fn enter(self, is_array: bool) -> Option<Self> {
         match (self, is_array) {
             (Self::Root, true) => Some(Self::Batch),
@@ -45,7 +47,7 @@ impl Place {
         }
     }
 
-    /// The place of an array's elements.
+    /// The path of an array's elements.
     pub fn element(self) -> Option<Self> {
         match self {
             Self::Batch => Some(Self::Message),
@@ -55,8 +57,8 @@ impl Place {
     }
 
     fn members(self) -> &'static [(&'static str, Self)] {
-        const ID: (&str, Place) = ("taskId", Place::TaskId);
-        const STATUS: (&str, Place) = ("status", Place::Status);
+        const ID: (&str, JsonPath) = ("taskId", JsonPath::TaskId);
+        const STATUS: (&str, JsonPath) = ("status", JsonPath::Status);
         match self {
             Self::Message => &[
                 ("jsonrpc", Self::Version),
@@ -71,10 +73,14 @@ impl Place {
                 ("requestId", Self::Target),
                 ("task", Self::TaskRequest),
                 ("_meta", Self::Meta),
+                ("progressToken", Self::ProgressOf),
                 ID,
                 STATUS,
             ],
-            Self::Meta => &[("io.modelcontextprotocol/protocolVersion", Self::Revision)],
+            Self::Meta => &[
+                ("io.modelcontextprotocol/protocolVersion", Self::Revision),
+                ("progressToken", Self::ProgressToken),
+            ],
             Self::Result => &[
                 ("isError", Self::ToolError),
                 ("resultType", Self::ResultType),
@@ -92,8 +98,8 @@ impl Place {
 /// An array or object whose contents matter, while it is read.
 #[derive(Debug)]
 pub(super) struct Container {
-    pub place: Place,
-    /// A bit for each place that has been seen in it.
+    pub path: JsonPath,
+    /// A bit for each path that has been seen in it.
     seen: u32,
     task: Option<Key>,
     /// Set by a final status: whether that is `completed`.
@@ -101,61 +107,68 @@ pub(super) struct Container {
 }
 
 impl Container {
-    pub fn new(place: Place) -> Self {
-        Self { place, seen: 0, task: None, completed: None }
+    pub fn new(path: JsonPath) -> Self {
+        Self { path, seen: 0, task: None, completed: None }
     }
 
-    /// The place of the member with this key, which is `None` if it was too long to keep.
-    pub fn member(&mut self, key: Option<&[u8]>, message: &mut Message) -> Place {
+    /// The path of the member with this key, which is `None` if it was too long to keep.
+    pub fn member(&mut self, key: Option<&[u8]>, message: &mut Message) -> JsonPath {
         let key = key.and_then(text);
-        let mut members = self.place.members().iter();
+        let mut members = self.path.members().iter();
         let found = key.as_deref().and_then(|key| {
-            let (name, place) = members.find(|(name, _)| could_be_read_as(key, name))?;
-            Some((*place, key == *name))
+            let (name, path) = members.find(|(name, _)| could_be_read_as(key, name))?;
+            Some((*path, key == *name))
         });
-        let Some((place, exact)) = found else {
+        let Some((path, exact)) = found else {
             if key.is_none_or(|key| key == "__proto__") {
-                if self.place == Place::Message {
+                if self.path == JsonPath::Message {
                     message.ambiguity = Some("it has a member whose name parsers do not agree on");
                 }
-                message.tool_is_ambiguous |= self.place == Place::Params;
+                message.tool_is_ambiguous |= self.path == JsonPath::Params;
             }
-            return Place::Elsewhere;
+            return JsonPath::Elsewhere;
         };
-        if !exact || self.seen & 1 << place as u32 != 0 {
-            if self.place == Place::Message {
+        if !exact || self.seen & 1 << path as u32 != 0 {
+            if self.path == JsonPath::Message {
                 message.ambiguity = Some("it has a JSON-RPC member twice, or in the wrong case");
             }
-            message.tool_is_ambiguous |= place == Place::Tool;
+            message.tool_is_ambiguous |= path == JsonPath::Tool;
         }
-        self.seen |= 1 << place as u32;
-        if exact { place } else { Place::Elsewhere }
+        self.seen |= 1 << path as u32;
+        if exact { path } else { JsonPath::Elsewhere }
     }
 
     /// Takes in a member's value, which is `None` for an array, an object or a very long string.
-    pub fn value(&mut self, place: Place, json: Option<&[u8]>, message: &mut Message) {
+    pub fn value(&mut self, path: JsonPath, json: Option<&[u8]>, message: &mut Message) {
         let text = || json.and_then(text);
-        match place {
+        match path {
             _ if json == Some(b"null") => {}
-            Place::Version => message.versioned = text().is_some_and(|text| text == "2.0"),
-            Place::Id => message.id = json.and_then(Id::parse),
-            Place::Method => {
+            JsonPath::Version => message.versioned = text().is_some_and(|text| text == "2.0"),
+            JsonPath::Id => message.id = json.and_then(Id::parse),
+            JsonPath::Method => {
                 let name = text().filter(|name| !name.contains('\0'));
                 if name.is_none() {
                     message.ambiguity = Some("its method is not a plain string");
                 }
                 message.method = Some(name.map_or(Method::Other, |name| Method::of(&name)));
             }
-            Place::Error => message.error = true,
-            Place::Tool => message.tool = text().map(Cow::into_owned),
-            Place::Target => message.target = json.and_then(Id::parse),
-            Place::TaskRequest => message.wants_task = true,
-            Place::Revision => message.modern = true,
-            Place::ToolError => message.tool_error = json == Some(b"true"),
-            Place::ResultType => message.starts_task |= text().is_some_and(|kind| kind == "task"),
-            Place::NewTask => message.starts_task = true,
-            Place::TaskId => self.task = text().map(|id| id.as_bytes().into()),
-            Place::Status => {
+            JsonPath::ProgressToken => message.progress_token = json.and_then(Id::parse),
+            JsonPath::ProgressOf => message.progress_of = json.and_then(Id::parse),
+            JsonPath::Result => message.has_result = true,
+            JsonPath::Error => message.error = true,
+            JsonPath::Tool => message.tool = text().map(Cow::into_owned),
+            JsonPath::Target => message.target = json.and_then(Id::parse),
+            JsonPath::TaskRequest => message.wants_task = true,
+            JsonPath::Revision => message.modern = true,
+            JsonPath::ToolError => message.tool_error = json == Some(b"true"),
+            JsonPath::ResultType => match text().as_deref() {
+                Some("task") => message.starts_task = true,
+                Some("input_required") => message.needs_input = true,
+                _ => {}
+            },
+            JsonPath::NewTask => message.starts_task = true,
+            JsonPath::TaskId => self.task = text().map(|id| id.as_bytes().into()),
+            JsonPath::Status => {
                 self.completed = match text().as_deref() {
                     Some("completed") => Some(true),
                     Some("failed" | "cancelled") => Some(false),
@@ -170,7 +183,7 @@ impl Container {
         /// Far more than a page of `tasks/list` holds.
         const MOST_TASKS: usize = 4096;
         let Some(task) = self.task else { return };
-        if self.place != Place::ListedTask {
+        if self.path != JsonPath::ListedTask {
             message.task = Some(task);
         }
         if message.ended_tasks.len() < MOST_TASKS {

@@ -7,11 +7,11 @@
 mod members;
 mod skip;
 
-use members::{Container, Place};
+use members::{Container, JsonPath};
 use serde::de::IgnoredAny;
 use skip::Skip;
 
-use super::{
+use crate::{
     message::{Message, Method},
     reply::Fault,
 };
@@ -72,9 +72,9 @@ pub struct Scanner {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Expected {
-    Value(Place),
+    Value(JsonPath),
     Key,
-    Colon(Place),
+    Colon(JsonPath),
     Comma,
     Nothing,
 }
@@ -93,7 +93,7 @@ impl Default for Scanner {
             scan: Scan::default(),
             message: Message::default(),
             containers: Vec::new(),
-            expected: Expected::Value(Place::Root),
+            expected: Expected::Value(JsonPath::Root),
             token: None,
             spelling: Vec::new(),
             keeping: false,
@@ -133,7 +133,7 @@ impl Scanner {
     /// Ends the text, and makes ready for another.
     pub fn finish(&mut self) -> Scan {
         let Self { mut scan, message, containers, expected, .. } = std::mem::take(self);
-        if containers.iter().any(|container| container.place == Place::Message) {
+        if containers.iter().any(|container| container.path == JsonPath::Message) {
             scan.messages.push(message);
         }
         if expected != Expected::Nothing || scan.messages.is_empty() {
@@ -143,15 +143,15 @@ impl Scanner {
     }
 
     fn step(&mut self, byte: u8) -> Result<(), &'static str> {
-        let element = self.containers.last().and_then(|container| container.place.element());
+        let element = self.containers.last().and_then(|container| container.path.element());
         let closer = if element.is_some() { b']' } else { b'}' };
         match (self.expected, byte) {
             (_, b' ' | b'\t' | b'\r' | b'\n') => {}
             (Expected::Key | Expected::Comma, _) if byte == closer => self.close(),
             (Expected::Value(_), b']') if element.is_some() => self.close(),
-            (Expected::Value(place), _) => self.begin_value(place, byte)?,
+            (Expected::Value(path), _) => self.begin_value(path, byte)?,
             (Expected::Key, b'"') => self.begin_token(Token::Enclosed(Skip::STRING), byte, true),
-            (Expected::Colon(place), b':') => self.expected = Expected::Value(place),
+            (Expected::Colon(path), b':') => self.expected = Expected::Value(path),
             (Expected::Comma, b',') => {
                 self.expected = element.map_or(Expected::Key, Expected::Value);
             }
@@ -160,41 +160,41 @@ impl Scanner {
         Ok(())
     }
 
-    fn begin_value(&mut self, place: Place, first: u8) -> Result<(), &'static str> {
+    fn begin_value(&mut self, path: JsonPath, first: u8) -> Result<(), &'static str> {
         let is_container = matches!(first, b'[' | b'{');
-        if let Some(entered) = place.enter(first == b'[').filter(|_| is_container) {
+        if let Some(entered) = path.enter(first == b'[').filter(|_| is_container) {
             return self.open(entered);
         }
         let token = match first {
-            _ if matches!(place, Place::Root | Place::Message) => {
+            _ if matches!(path, JsonPath::Root | JsonPath::Message) => {
                 return Err("a message must be a JSON object");
             }
             b'[' | b'{' => Token::Enclosed(Skip::CONTAINER),
             b'"' => Token::Enclosed(Skip::STRING),
             _ => Token::Bare,
         };
-        self.begin_token(token, first, !is_container && place != Place::Elsewhere);
+        self.begin_token(token, first, !is_container && path != JsonPath::Elsewhere);
         Ok(())
     }
 
-    fn open(&mut self, place: Place) -> Result<(), &'static str> {
-        match (place, self.containers.last_mut()) {
-            (Place::Batch, _) => self.scan.is_batch = true,
-            (Place::Message, _) if self.scan.messages.len() == LARGEST_BATCH => {
+    fn open(&mut self, path: JsonPath) -> Result<(), &'static str> {
+        match (path, self.containers.last_mut()) {
+            (JsonPath::Batch, _) => self.scan.is_batch = true,
+            (JsonPath::Message, _) if self.scan.messages.len() == LARGEST_BATCH => {
                 return Err("a batch may hold at most 1,024 messages");
             }
-            (Place::Message, _) => self.message.span.start = self.offset,
-            (_, Some(outer)) => outer.value(place, None, &mut self.message),
+            (JsonPath::Message, _) => self.message.span.start = self.offset,
+            (_, Some(outer)) => outer.value(path, None, &mut self.message),
             (_, None) => {}
         }
-        self.containers.push(Container::new(place));
-        self.expected = place.element().map_or(Expected::Key, Expected::Value);
+        self.containers.push(Container::new(path));
+        self.expected = path.element().map_or(Expected::Key, Expected::Value);
         Ok(())
     }
 
     fn close(&mut self) {
         match self.containers.pop() {
-            Some(container) if container.place == Place::Message => {
+            Some(container) if container.path == JsonPath::Message => {
                 self.message.span.end = self.offset + 1;
                 self.scan.messages.push(std::mem::take(&mut self.message));
             }
@@ -225,8 +225,8 @@ impl Scanner {
         self.token = end.is_none().then_some(token);
         if let (None, Some(container)) = (self.token, self.containers.last_mut()) {
             let json = self.keeping.then_some(&self.spelling[..]);
-            self.expected = if let Expected::Value(place) = self.expected {
-                container.value(place, json, &mut self.message);
+            self.expected = if let Expected::Value(path) = self.expected {
+                container.value(path, json, &mut self.message);
                 Expected::Comma
             } else {
                 Expected::Colon(container.member(json, &mut self.message))

@@ -30,7 +30,12 @@ fn members_of_arguments_and_content_are_not_the_messages_own() {
     let message = one(&text.to_string());
     assert_eq!(
         message,
-        Message { span: message.span.clone(), id: Some(id("1")), ..<_>::default() }
+        Message {
+            span: message.span.clone(),
+            id: Some(id("1")),
+            has_result: true,
+            ..<_>::default()
+        }
     );
 }
 

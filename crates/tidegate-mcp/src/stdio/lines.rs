@@ -1,14 +1,7 @@
 //! Cutting a stream into lines, in bounded memory.
-//!
-//! The buffer is a mapping with room for the longest line, of which only the pages in use cost
-//! anything. So a long line is never moved, and its memory goes back to the system once it is sent.
 
-use std::io;
+use bytes::{BufMut, Bytes};
 
-use bytes::Bytes;
-use memmap2::MmapMut;
-
-use super::platform::memory;
 use crate::scan::{Scan, Scanner};
 
 /// The most that one read brings. It is scanned while it is still in the processor's cache.
@@ -29,52 +22,48 @@ pub struct Line {
 #[derive(Debug)]
 pub struct Lines {
     longest: usize,
-    buffer: MmapMut,
-    /// Where in the buffer the open line starts, how far it is scanned, and how far it is read.
+    buffer: Vec<u8>,
+    /// Where in the buffer the open line starts, and how far it is scanned.
     start: usize,
     scanned: usize,
-    end: usize,
     overlong: bool,
     scanner: Scanner,
 }
 
 impl Lines {
     /// Keeps lines of up to `longest` bytes, their newline aside.
-    pub fn new(longest: usize) -> io::Result<Self> {
-        let (buffer, scanner) = (map(longest)?, Scanner::default());
-        Ok(Self { longest, buffer, start: 0, scanned: 0, end: 0, overlong: false, scanner })
+    pub fn new(longest: usize) -> Self {
+        let (buffer, scanner) = (Vec::new(), Scanner::default());
+        Self { longest, buffer, start: 0, scanned: 0, overlong: false, scanner }
     }
 
     /// Where to put the stream's next bytes, once every complete line has been taken.
-    pub fn space(&mut self) -> &mut [u8] {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            self.forget_to(self.start);
+    pub fn space(&mut self) -> impl BufMut + '_ {
+        self.buffer.drain(..self.start);
+        self.scanned -= std::mem::take(&mut self.start);
+        let held = self.buffer.len();
+        if self.buffer.capacity() < held + READ {
+            // Pages cost nothing until they are written, so few and large steps spare copies.
+            self.buffer.reserve_exact((7 * held).min(self.longest.saturating_sub(held)) + READ);
         }
-        &mut self.buffer[self.end..self.end + READ]
-    }
-
-    /// Takes in the first `count` bytes of the [`space`](Self::space).
-    pub fn filled(&mut self, count: usize) {
-        self.end += count;
+        (&mut self.buffer).limit(READ)
     }
 
     /// Ends the stream. A last line need not have its newline.
     pub fn end(&mut self) {
         if self.overlong || self.held() > 0 {
-            self.space()[0] = b'\n';
-            self.filled(1);
+            self.space().put_u8(b'\n');
         }
     }
 
     /// The bytes that have been read and not yet given out.
     pub fn held(&self) -> usize {
-        self.end - self.start
+        self.buffer.len() - self.start
     }
 
     /// The next complete line.
     pub fn next_line(&mut self) -> Option<Line> {
-        let fresh = &self.buffer[self.scanned..self.end];
+        let fresh = &self.buffer[self.scanned..];
         let newline = memchr::memchr(b'\n', fresh);
         let text = &fresh[..newline.unwrap_or(fresh.len())];
         self.scanner.feed(text);
@@ -85,32 +74,21 @@ impl Lines {
         }
 
         let span = std::mem::replace(&mut self.start, self.scanned)..self.scanned;
-        let whole = if span.len() >= LONG { self.swap_buffer() } else { None };
+        let whole = (span.len() >= LONG).then(|| self.swap_buffer());
         newline?;
         let bytes = (!std::mem::take(&mut self.overlong)).then(|| match whole {
-            Some(whole) => Bytes::from_owner(whole).slice(span),
+            Some(whole) => Bytes::from(whole).slice(span),
             None => Bytes::copy_from_slice(&self.buffer[span]),
         });
         Some(Line { bytes, scan: self.scanner.finish() })
     }
 
-    fn swap_buffer(&mut self) -> Option<MmapMut> {
-        let mut fresh = map(self.longest).ok()?;
-        fresh[..self.held()].copy_from_slice(&self.buffer[self.start..self.end]);
-        self.forget_to(self.start);
-        Some(std::mem::replace(&mut self.buffer, fresh))
+    /// Gives the buffer away, and keeps a copy of what follows the line that has just been read.
+    fn swap_buffer(&mut self) -> Vec<u8> {
+        let rest = self.buffer[self.scanned..].to_vec();
+        (self.start, self.scanned) = (0, 0);
+        std::mem::replace(&mut self.buffer, rest)
     }
-
-    fn forget_to(&mut self, at: usize) {
-        (self.start, self.scanned, self.end) = (0, self.scanned - at, self.end - at);
-    }
-}
-
-fn map(longest: usize) -> io::Result<MmapMut> {
-    let buffer = MmapMut::map_anon(longest + READ)?;
-    // Page faults are a third of the cost of a long line. Short lines must not cost a huge page.
-    memory::use_huge_pages_from(&buffer, LONG);
-    Ok(buffer)
 }
 
 #[cfg(test)]
@@ -123,10 +101,9 @@ mod tests {
             let line = |id, length: usize| format!("{{\"id\":{id}}}{}\n", " ".repeat(length - 8));
             let late_id = format!("{{\"x\":\"{}\",\"id\":3}}\n", "x".repeat(2 * longest));
             let sent = [line(1, longest), line(2, longest + 1), late_id, line(4, 8)];
-            let (mut lines, mut found) = (Lines::new(longest).unwrap(), Vec::new());
+            let (mut lines, mut found) = (Lines::new(longest), Vec::new());
             for piece in sent.concat().trim_end().as_bytes().chunks(size) {
-                lines.space()[..piece.len()].copy_from_slice(piece);
-                lines.filled(piece.len());
+                lines.space().put_slice(piece);
                 found.extend(std::iter::from_fn(|| lines.next_line()));
             }
             lines.end();

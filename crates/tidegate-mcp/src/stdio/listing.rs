@@ -4,20 +4,20 @@
 use serde::Deserialize;
 
 use crate::{
-    Tools,
     message::{Id, Message, Method},
+    tools::Tools,
 };
 
 /// Far more tools than a model can be offered. A listing without end must not fill the memory.
 const MOST_LISTED: usize = 16_384;
 
 #[derive(Deserialize)]
-struct Answer {
-    result: Page,
+struct ListResponse {
+    result: ToolPage,
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct ToolPage {
     tools: Vec<Tool>,
     #[serde(rename = "nextCursor")]
     next_cursor: Option<String>,
@@ -28,7 +28,7 @@ struct Tool {
     name: String,
 }
 
-pub(super) struct Listing {
+pub(super) struct ToolNameCheck {
     /// The names that no page has had.
     missing: Vec<String>,
     listed: Vec<String>,
@@ -36,7 +36,7 @@ pub(super) struct Listing {
     on_unlisted: fn(&str, &[String]),
 }
 
-impl Listing {
+impl ToolNameCheck {
     pub fn new(tools: &Tools, on_unlisted: fn(&str, &[String])) -> Self {
         let missing = tools.named().map(String::from).collect();
         Self { missing, listed: Vec::new(), awaited: None, on_unlisted }
@@ -51,7 +51,7 @@ impl Listing {
     pub fn heard(&mut self, message: &Message, line: &[u8]) {
         let answered = self.awaited.take_if(|id| message.response_id() == Some(id));
         let text = answered.and_then(|_| line.get(message.span.clone()));
-        let Some(Ok(Answer { result })) = text.map(serde_json::from_slice) else { return };
+        let Some(Ok(ListResponse { result })) = text.map(serde_json::from_slice) else { return };
         self.missing.retain(|name| result.tools.iter().all(|tool| tool.name != *name));
         self.listed.extend(result.tools.into_iter().map(|tool| tool.name));
         self.listed.truncate(MOST_LISTED);

@@ -8,16 +8,17 @@ mod pump;
 mod queue;
 mod relay;
 mod server;
+mod spoilt;
 
 use std::{io, process::Command};
 
-use platform::{memory, streams};
+use platform::streams;
 use pump::Pump;
 use relay::Relay;
 pub use server::Ended;
-use server::Server;
+use server::ServerProcess;
 
-use crate::Tools;
+use crate::tools::Tools;
 
 /// Starts the `server`, and relays until it has ended or `stop` is ready.
 ///
@@ -38,10 +39,8 @@ pub async fn run(
     on_unlisted: fn(&str, &[String]),
 ) -> io::Result<Ended> {
     let (input, output, _modes) = streams::open()?;
-    memory::allow_huge_pages(true);
-    let (server, to_server, from_server) = Server::start(server)?;
-    memory::allow_huge_pages(false);
+    let (server, to_server, from_server) = ServerProcess::start(server)?;
     let gate = tools.server().clone();
     let relay = Relay::new(tools, on_unlisted);
-    Pump::new(gate, relay, (input, output), (from_server, to_server))?.run(server, stop).await
+    Pump::new(gate, relay, (input, output), (from_server, to_server)).run(server, stop).await
 }

@@ -5,6 +5,7 @@
 
 use std::{future::pending, io, pin::pin, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tidegate::Gate;
 use tidegate_http::DEFAULT_CALL_TIMEOUT;
 use tokio::{
@@ -17,11 +18,11 @@ use tokio::{
 use super::{
     lines::Lines,
     outbox::Outbox,
-    platform::{memory, streams},
+    platform::streams,
     relay::Relay,
-    server::{Ended, Server},
+    server::{Ended, ServerProcess},
 };
-use crate::LARGEST_MESSAGE;
+use crate::message::LARGEST_MESSAGE;
 
 /// A side is not read while this much of what it sent is undelivered.
 const BACKLOG: usize = 16 << 20;
@@ -41,16 +42,14 @@ struct Source<R> {
 }
 
 impl<R: AsyncRead + Unpin> Source<R> {
-    fn new(stream: R) -> io::Result<Self> {
-        Ok(Self { stream: Some(stream), lines: Lines::new(LARGEST_MESSAGE)? })
+    fn new(stream: R) -> Self {
+        Self { stream: Some(stream), lines: Lines::new(LARGEST_MESSAGE) }
     }
 
     /// Cancel-safe.
     async fn read(&mut self) {
         let Some(stream) = &mut self.stream else { return pending().await };
-        if let Ok(count @ 1..) = stream.read(self.lines.space()).await {
-            self.lines.filled(count);
-        } else {
+        if !matches!(stream.read_buf(&mut self.lines.space()).await, Ok(1..)) {
             self.stream = None;
             self.lines.end();
         }
@@ -93,12 +92,12 @@ impl Pump {
         relay: Relay,
         client: (streams::Input, streams::Output),
         server: (ChildStdout, ChildStdin),
-    ) -> io::Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             gate,
             relay,
-            client: Source::new(client.0)?,
-            server: Source::new(server.0)?,
+            client: Source::new(client.0),
+            server: Source::new(server.0),
             to_client: Some(client.1),
             to_server: Some(server.1),
             to_stderr: Some(tokio::io::stderr()),
@@ -107,23 +106,24 @@ impl Pump {
             cut_off: None,
             ended: None,
             settled: false,
-        })
+        }
     }
 
     pub async fn run(
         mut self,
-        server: Server,
+        server: ServerProcess,
         signal: impl Future<Output = ()>,
     ) -> io::Result<Ended> {
         let mut signal = pin!(signal);
         let (stop, stopped) = oneshot::channel();
-        let (mut stop, mut outlive) = (Some(stop), pin!(server.outlive(stopped)));
+        let (mut stop, mut server_ended) = (Some(stop), pin!(server.run_until(stopped)));
         loop {
             let relay = &mut self.relay;
             let (to_client, to_server) = (relay.to_client.backlog(), relay.to_server.backlog());
             // Only our own answers can take the client's backlog this far.
             let may_read_client = to_server < BACKLOG && to_client < 2 * BACKLOG + LARGEST_MESSAGE;
             let may_read_server = to_client < BACKLOG || self.ended.is_some();
+            let progress_due = relay.progress_due().filter(|_| to_client < BACKLOG);
             let ending =
                 self.client.stream.is_none() || self.cut_off.is_some() || self.ended.is_some();
 
@@ -134,8 +134,11 @@ impl Pump {
                 () = self.client.read(), if may_read_client => {}
                 () = self.server.read(), if may_read_server => {}
                 () = relay.queue.changed() => {}
+                Some(()) = OptionFuture::from(progress_due.map(sleep_until)) => {
+                    relay.report_progress();
+                }
                 () = &mut signal, if !self.signalled => self.signalled = true,
-                ended = &mut outlive, if self.ended.is_none() => {
+                ended = &mut server_ended, if self.ended.is_none() => {
                     self.ended = Some((ended?, Instant::now()));
                 }
                 () = async { sleep_until(Instant::now() + TICK).await }, if ending => {}
@@ -166,7 +169,6 @@ impl Pump {
     fn relay_lines(&mut self) {
         if !self.widened && self.client.lines.held().max(self.server.lines.held()) >= WIDEN_AT {
             self.widened = true;
-            memory::allow_huge_pages(true);
             streams::widen(io::stdin());
             streams::widen(io::stdout());
             self.server.stream.iter().for_each(streams::widen);

@@ -22,44 +22,44 @@ pub(super) struct Ticket {
     lane: Key,
 }
 
-type Answer = Result<Permit, Rejected>;
+type Admission = Result<Permit, Rejected>;
 
-pub(super) struct Queue<T> {
+pub(super) struct CallQueue<T> {
     tickets: u64,
     waiting: HashMap<Key, BTreeMap<Ticket, (T, Waiter, Waker)>>,
-    answered: BTreeMap<Ticket, (T, Answer)>,
-    board: Arc<Board>,
+    answered: BTreeMap<Ticket, (T, Admission)>,
+    woken: Arc<WokenTickets>,
 }
 
-/// Where waiters say that they were woken.
+/// The waiters that have been woken, and the task that is to look at them.
 #[derive(Default)]
-struct Board {
-    woken: Mutex<Vec<Ticket>>,
+struct WokenTickets {
+    tickets: Mutex<Vec<Ticket>>,
     task: AtomicWaker,
 }
 
-impl Board {
-    fn woken(&self) -> MutexGuard<'_, Vec<Ticket>> {
-        self.woken.lock().unwrap_or_else(PoisonError::into_inner)
+impl WokenTickets {
+    fn lock(&self) -> MutexGuard<'_, Vec<Ticket>> {
+        self.tickets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-struct Bell(Ticket, Arc<Board>);
+struct TicketWaker(Ticket, Arc<WokenTickets>);
 
-impl Wake for Bell {
+impl Wake for TicketWaker {
     fn wake(self: Arc<Self>) {
-        self.1.woken().push(self.0);
+        self.1.lock().push(self.0);
         self.1.task.wake();
     }
 }
 
-impl<T> Queue<T> {
+impl<T> CallQueue<T> {
     pub fn new() -> Self {
         Self {
             tickets: 0,
             waiting: <_>::default(),
             answered: <_>::default(),
-            board: <_>::default(),
+            woken: <_>::default(),
         }
     }
 
@@ -70,7 +70,7 @@ impl<T> Queue<T> {
             Ok(Turn::Now(permit)) => Ok(permit),
             Err(rejected) => Err(rejected),
             Ok(Turn::Later(waiter)) => {
-                let waker = Waker::from(Arc::new(Bell(ticket, self.board.clone())));
+                let waker = Waker::from(Arc::new(TicketWaker(ticket, self.woken.clone())));
                 self.waiting.entry(lane).or_default().insert(ticket, (call, waiter, waker));
                 self.look_at(ticket);
                 return ticket;
@@ -86,10 +86,15 @@ impl<T> Queue<T> {
         self.answered.remove(&ticket);
     }
 
+    /// The call with this ticket, if it is still waiting.
+    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut T> {
+        Some(&mut self.waiting.get_mut(&ticket.lane)?.get_mut(&ticket)?.0)
+    }
+
     /// The oldest call that has its answer.
-    pub fn pop(&mut self) -> Option<(T, Answer)> {
+    pub fn pop(&mut self) -> Option<(T, Admission)> {
         loop {
-            let Some(ticket) = self.board.woken().pop() else { break };
+            let Some(ticket) = self.woken.lock().pop() else { break };
             self.look_at(ticket);
         }
         while let Some((next, _)) = self.answered.first_key_value() {
@@ -105,8 +110,8 @@ impl<T> Queue<T> {
     /// Ends when [`pop`](Self::pop) may have something. Cancel-safe.
     pub async fn changed(&self) {
         poll_fn(|cx| {
-            self.board.task.register(cx.waker());
-            let quiet = self.answered.is_empty() && self.board.woken().is_empty();
+            self.woken.task.register(cx.waker());
+            let quiet = self.answered.is_empty() && self.woken.lock().is_empty();
             if quiet { Poll::Pending } else { Poll::Ready(()) }
         })
         .await;
@@ -143,14 +148,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_newcomer_does_not_pass_calls_whose_wake_up_is_still_on_its_way() {
-        let (server, mut queue) = (Gate::new(1), Queue::new());
+        let (server, mut queue) = (Gate::new(1), CallQueue::new());
         let tool = Gate::builder("tool").limit(1).within(&server).build().unwrap();
         let _running = tool.try_acquire().unwrap();
         for (call, gate) in [&tool, &server, &server].into_iter().enumerate() {
             queue.push(call, gate.name().into(), gate.join());
         }
         server.set_limit(9);
-        queue.board.woken().clear();
+        queue.woken.lock().clear();
         queue.push(3, server.name().into(), server.join());
 
         let started: Vec<_> = std::iter::from_fn(|| queue.pop()).map(|(call, _)| call).collect();

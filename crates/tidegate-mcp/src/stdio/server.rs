@@ -7,21 +7,18 @@ use std::{
 };
 
 use tokio::{
-    process::{Child, ChildStdin, ChildStdout, Command},
+    process::{ChildStdin, ChildStdout, Command},
     sync::oneshot,
 };
 
-use super::platform::{Family, killed_by};
+use super::platform::{ProcessTree, killed_by};
 
 /// From SIGTERM to SIGKILL. Clients allow us 2 s between theirs.
 const TERM_GRACE: Duration = Duration::from_millis(1500);
 /// Nothing tells us when another process's children end.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-pub(super) struct Server {
-    child: Child,
-    family: Family,
-}
+pub(super) struct ServerProcess(ProcessTree);
 
 /// How the server ended.
 #[derive(Clone, Copy, Debug)]
@@ -41,39 +38,38 @@ impl Ended {
     }
 }
 
-impl Server {
+impl ServerProcess {
     pub fn start(command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let (program, has_args) = (command.get_program().to_owned(), command.get_args().len() > 0);
         let mut command = Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let (mut child, family) = Family::found(&mut command).map_err(|error| {
+        let (tree, input, output) = ProcessTree::spawn(command).map_err(|error| {
             let is_phrase = !has_args && program.to_string_lossy().contains(' ');
             let hint = if is_phrase { " (each word must be an argument of its own)" } else { "" };
             let message = format!("cannot start the server {program:?}{hint}: {error}");
             io::Error::new(error.kind(), message)
         })?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        Ok((Self { child, family }, input, output))
+        let (input, output) = input.zip(output).expect("both are piped");
+        Ok((Self(tree), input, output))
     }
 
     /// Waits until it exits or `stop` fires, and then ends it and its descendants.
-    pub async fn outlive(mut self, stop: oneshot::Receiver<()>) -> io::Result<Ended> {
+    pub async fn run_until(self, stop: oneshot::Receiver<()>) -> io::Result<Ended> {
+        let mut tree = self.0;
         let was_stopped = tokio::select! {
             biased;
-            _ = self.child.wait() => false,
+            _ = tree.wait_for_root() => false,
             _ = stop => true,
-            never = self.family.bury_orphans() => match never {},
         };
-        self.family.terminate();
+        tree.terminate();
         let all_gone = async {
-            let _ = self.child.wait().await;
-            while self.family.lives() {
+            let _ = tree.wait_for_root().await;
+            while tree.lives() {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         };
         let _ = tokio::time::timeout(TERM_GRACE, all_gone).await;
-        let _ = self.child.start_kill();
-        let status = self.child.wait().await?;
-        Ok(Ended { status, was_stopped })
+        tree.kill_root();
+        Ok(Ended { status: tree.wait_for_root().await?, was_stopped })
     }
 }

@@ -48,6 +48,11 @@ impl UpstreamUrl {
         format!("{}:{}", canonical_host(&self.authority), self.port())
     }
 
+    /// Whether its host is a loopback address or `localhost`.
+    pub(crate) fn is_this_machine(&self) -> bool {
+        canonical_host(&self.authority).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+
     fn port(&self) -> u16 {
         self.authority.port_u16().unwrap_or(default_port(self.is_https()))
     }

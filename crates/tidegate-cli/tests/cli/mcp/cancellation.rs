@@ -9,6 +9,7 @@ use super::rig::*;
 #[tokio::test]
 async fn control_messages_pass_a_full_gate_and_an_unanswered_cancel_holds_for_the_grace() {
     let mut rig = Rig::start("--limit 1 --cancel-grace 300ms").await;
+    rig.teach("t").await;
     rig.up(&[call("a", "t")]).await;
     rig.client.send(&[call("b", "t"), call("c", "t"), call("d", "t"), cancel("b")]).await;
     rig.quiet().await;

@@ -97,6 +97,41 @@ async fn a_servers_noise_goes_to_standard_error() {
 }
 
 #[tokio::test]
+async fn a_spoilt_answer_frees_its_slot_and_reaches_the_client_as_it_would_without_the_gate() {
+    let mut rig = Rig::start("--limit 1").await;
+    rig.up(&[call(1, "t")]).await;
+    for (id, (before, after)) in (1..).zip([("\x1b]0;working\x07", ""), ("Loading {", "\x1b[0m")]) {
+        rig.client.send(&[call(id + 1, "t")]).await;
+        rig.quiet().await;
+        let line = format!("{before}{}{after}\n", done(id));
+        rig.server.write(&line).await;
+        assert_eq!(rig.client.line().await, line);
+        rig.server.expect(&[call(id + 1, "t")]).await;
+    }
+    rig.server.write("{\"jsonrpc\":\"2.0\",\"id\":3,\"result\":{\"cont50% done\n").await;
+    rig.up(&[call(4, "t")]).await;
+    rig.quiet().await;
+}
+
+#[tokio::test]
+async fn an_answer_that_is_spoilt_past_finding_keeps_its_slot_only_until_the_call_timeout() {
+    let mut rig = Rig::start("--limit 1 --call-timeout 50ms").await;
+    rig.up(&[call(1, "t")]).await;
+    rig.server
+        .write("{\"result\":{\"cont50% done\nent\":[]},\"jsonrpc\":\"2.0\",\"id\":1}\n")
+        .await;
+    rig.up(&[call(2, "t")]).await;
+}
+
+#[tokio::test]
+async fn an_error_for_a_message_with_no_id_has_no_id() {
+    let mut rig = Rig::start("--limit 1").await;
+    rig.client.write("not JSON\n").await;
+    let error = rig.client.next().await;
+    assert_eq!((&error["error"]["code"], error.get("id")), (&json!(-32700), None));
+}
+
+#[tokio::test]
 async fn a_batch_is_split_if_it_holds_calls_and_is_untouched_if_not() {
     let mut rig = Rig::start("--limit 1").await;
     let ping = |id| request(id, "ping", json!({}));

@@ -10,6 +10,9 @@ use tokio::{
 
 use crate::harness::{Tidegate, soon};
 
+/// How many calls of a tool the gate must see end before it trusts their length.
+pub const EVIDENCE: usize = 5;
+
 pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": id.into(), "method": method, "params": params})
 }
@@ -139,6 +142,14 @@ impl Rig {
     pub async fn down(&mut self, messages: &[Value]) {
         self.server.send(messages).await;
         self.client.expect(messages).await;
+    }
+
+    /// Shows the gate that a tool's calls are quick.
+    pub async fn teach(&mut self, tool: &str) {
+        for _ in 0..EVIDENCE {
+            self.up(&[call("lesson", tool)]).await;
+            self.down(&[done("lesson")]).await;
+        }
     }
 
     /// Shows, by a ping that gets there first, that nothing else is on its way in either direction.

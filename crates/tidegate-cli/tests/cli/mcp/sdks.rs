@@ -1,107 +1,33 @@
 //! The official SDKs as client and server, and the reference server. They are in tests/mcp-peers.
 
-use std::process::Stdio;
-
 use serde_json::{Map, Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-};
 
-use crate::harness::{Tidegate, finish, soon};
-
-const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp-peers");
-
-type Words = Vec<String>;
-
-fn python(major: u8, script: &str) -> Words {
-    let tools = std::env::var("TIDEGATE_TEST_TOOLS").expect("run scripts/test");
-    vec![format!("{tools}/mcp-{major}/bin/python"), format!("{PEERS}/{script}.py")]
-}
-
-fn node(script: &str) -> Words {
-    vec!["node".into(), format!("{PEERS}/{script}.mjs")]
-}
-
-fn typescript(major: u8, script: &str) -> Words {
-    [node(script), vec![major.to_string()]].concat()
-}
-
-fn command(words: &[String]) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).kill_on_drop(true);
-    command
-}
-
-async fn report_of(client: &[String], servers: Value) -> Value {
-    let ran = finish(command(client).arg(servers.to_string())).await;
-    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
-    serde_json::from_str(&ran.stdout).unwrap()
-}
-
-/// A server over one transport, and the ways to reach it.
-enum Server {
-    Stdio(Words),
-    Http { url: String, _process: Box<Child>, proxies: Vec<Tidegate> },
-}
-
-impl Server {
-    fn stdio(words: Words) -> Self {
-        Self::Stdio([words, vec!["stdio".into()]].concat())
-    }
-
-    async fn http(words: Words) -> Self {
-        let mut process = command(&words).arg("http").stdout(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-        let port = soon("the server's port", lines.next_line()).await.unwrap().unwrap();
-        Self::Http {
-            url: format!("http://127.0.0.1:{port}"),
-            _process: process.into(),
-            proxies: vec![],
-        }
-    }
-
-    fn direct(&self) -> Value {
-        match self {
-            Self::Stdio(words) => json!(words),
-            Self::Http { url, .. } => json!(format!("{url}/mcp")),
-        }
-    }
-
-    async fn gated(&mut self, flags: &str) -> Value {
-        match self {
-            Self::Stdio(words) => [env!("CARGO_BIN_EXE_tidegate"), "mcp"]
-                .into_iter()
-                .chain(flags.split(' ').chain(["--"]).chain(words.iter().map(String::as_str)))
-                .collect(),
-            Self::Http { url, proxies, .. } => {
-                let (proxy, address) =
-                    Tidegate::proxy(url, &format!("--protocol mcp {flags}")).await;
-                proxies.push(proxy);
-                json!(format!("http://{address}/mcp"))
-            }
-        }
-    }
-}
+use super::peers::{Server, Words, node, python, report_of, typescript};
 
 /// Twelve calls at once at a limit of 4, waiting and shed. Then, at a limit of 1, a call that works
-/// on for 800 ms after it is cancelled, with another right behind it. The server does the counting.
+/// on for 800 ms after it is cancelled, with another right behind it. Last, rounds of calls to a
+/// tool that has only ever failed, each cancelled while it works on. The server does the counting.
 async fn the_limit_holds(client: Words, mut server: Server, modern: bool) {
     let mut servers = Map::new();
     for (scene, flags) in [
         ("wait", "--limit 4"),
         ("shed", "--limit 4 --policy shed"),
         ("cancel", "--limit 1 --cancel-grace 10ms"),
+        ("withdraw", "--limit 4 --cancel-grace 10ms"),
     ] {
-        servers.insert(scene.into(), server.gated(&format!("{flags} --exempt-tool release")).await);
+        servers.insert(
+            scene.into(),
+            server.gated(&format!("{flags} --exempt-tool release --exempt-tool report")).await,
+        );
     }
     let seen = report_of(&client, servers.into()).await;
     assert_eq!(seen["revision"] == "2026-07-28", modern, "{seen}");
     assert_eq!(seen["wait"], json!({"answers": vec!["done"; 12], "counts": "peak 4, finished 12"}));
     assert_eq!(
         seen["cancel"],
-        json!({"answers": ["done", "done"], "counts": "peak 1, finished 3"})
+        json!({"answers": ["done", "done"], "counts": "peak 1, finished 7"})
     );
+    assert_eq!(seen["withdraw"]["counts"], "peak 4, finished 0");
 
     assert_eq!(seen["shed"]["counts"], "peak 4, finished 4");
     let answers = seen["shed"]["answers"].as_array().unwrap().iter().filter_map(Value::as_str);
@@ -142,8 +68,20 @@ pairs! {
     typescript_1_to_python_1: typescript(1, "client") => python(1, "server"), modern: false;
 }
 
+#[tokio::test]
+#[ignore = "needs the MCP SDKs; run scripts/test"]
+async fn the_limit_holds_over_http_and_sse_from_python_to_typescript() {
+    the_limit_holds(python(2, "client"), Server::sse(typescript(1, "server")).await, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the MCP SDKs; run scripts/test"]
+async fn the_limit_holds_over_http_and_sse_from_typescript_to_python() {
+    the_limit_holds(typescript(1, "client"), Server::sse(python(1, "server")).await, false).await;
+}
+
 async fn everything_answers_the_same(mut server: Server) {
-    let (tour, gated) = (node("tour"), server.gated("--limit 2 --cancel-grace 1ms").await);
+    let (tour, gated) = (node("tour"), server.gated("--limit 2 --on-abandon cancel").await);
     let (direct, gated) = tokio::join!(report_of(&tour, server.direct()), report_of(&tour, gated));
     assert_eq!([&direct["probeWaited"], &gated["probeWaited"]], [false, true]);
 

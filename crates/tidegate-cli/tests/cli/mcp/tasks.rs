@@ -13,6 +13,7 @@ async fn a_task_keeps_its_permit_until_it_is_seen_to_end_in_any_of_the_ways() {
     let old = json!({"task": task("t", "working")});
     let new = json!({"resultType": "task", "taskId": "t", "status": "working"});
     let mut rig = Rig::start("--limit 1 --cancel-grace 1ms").await;
+    rig.teach("t").await;
     rig.up(&[call(1, "t")]).await;
     for (created, question, news) in [
         (&old, "tasks/get", answer(2, task("t", "completed"))),

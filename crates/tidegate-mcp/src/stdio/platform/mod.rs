@@ -1,12 +1,11 @@
 //! All that differs between operating systems.
 
-mod family;
-pub mod memory;
+mod process_tree;
 pub mod streams;
 
 use std::process::ExitStatus;
 
-pub use family::Family;
+pub use process_tree::ProcessTree;
 
 /// The number of the signal that ended a process, if one did. On Windows none does.
 pub fn killed_by(_status: ExitStatus) -> Option<i32> {

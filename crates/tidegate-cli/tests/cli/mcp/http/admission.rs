@@ -56,7 +56,33 @@ async fn nothing_that_a_server_might_run_as_a_call_passes_a_full_gate() {
     let asks = [("connection", "upgrade"), ("upgrade", "websocket"), ("accept-encoding", "gzip")];
     let _reply = web.send("GET", &asks, "");
     let headers = web.next().await.headers;
-    assert!(!headers.contains_key("upgrade") && headers["accept-encoding"] == "identity");
+    assert!(!headers.contains_key("upgrade") && headers["accept-encoding"] == "gzip");
+}
+
+#[tokio::test]
+async fn a_queued_calls_headers_arrive_as_they_were_sent() {
+    let mut web = Web::start("--limit 1").await;
+    let (_reply, running) = web.up(&call(1, "t")).await;
+    let signed = [
+        ("accept", "application/json, text/event-stream"),
+        ("accept-encoding", "gzip, br"),
+        ("authorization", "Bearer token"),
+        ("content-type", "application/json; charset=UTF-8"),
+        ("mcp-name", "t"),
+        ("x-stainless-read-timeout", "600"),
+    ];
+    let _reply = web.send("POST", &signed, call(2, "t"));
+    web.until("queued", 1).await;
+    running.json(&done(1));
+
+    let headers = web.next().await.headers;
+    let of_this_hop = |name: &str| {
+        ["host", "via", "content-length"].contains(&name) || name.starts_with("x-forwarded-")
+    };
+    let arrived = headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap()));
+    let mut arrived: Vec<_> = arrived.filter(|(name, _)| !of_this_hop(name)).collect();
+    arrived.sort_unstable();
+    assert_eq!(arrived, signed);
 }
 
 #[tokio::test]

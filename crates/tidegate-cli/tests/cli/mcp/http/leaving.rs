@@ -25,7 +25,8 @@ async fn a_call_that_is_cancelled_or_left_while_it_waits_never_arrives() {
 
 #[tokio::test]
 async fn without_sessions_clients_share_ids_and_only_an_unambiguous_cancellation_counts() {
-    let mut web = Web::start("--limit 1").await;
+    let mut web = Web::start("--limit 1 --cancel-grace 1ms").await;
+    web.teach("t").await;
     let first = web.send("POST", &[], call(1, "t"));
     let running = web.next().await;
     let (second, third) =
@@ -41,6 +42,8 @@ async fn without_sessions_clients_share_ids_and_only_an_unambiguous_cancellation
     running.json(&failure(1));
     web.expect(&call(1, "t")).await.json(&done(1));
     assert_eq!([first.await.unwrap().json(), second.await.unwrap().json()], [failure(1), done(1)]);
+    // The error may have been the answer to the cancellation, with the tool still at work.
+    assert_eq!(web.gate.gate("default").await["released_unseen"], 1);
 }
 
 #[tokio::test]
@@ -66,6 +69,7 @@ async fn in_the_old_era_a_call_whose_caller_left_keeps_its_permit_until_it_is_an
 async fn in_the_new_era_leaving_closes_the_servers_stream_and_the_permit_waits_out_the_grace() {
     for (grace, held) in [("1h", 1), ("1ms", 0)] {
         let mut web = Web::start(&format!("--limit 1 --cancel-grace {grace}")).await;
+        web.teach("t").await;
         let reply = web.send("POST", &[], modern(call(1, "t")));
         let events = web.next().await.stream();
         reply.abort();
@@ -107,6 +111,9 @@ async fn a_stream_that_is_resumed_keeps_its_permit_until_the_answer_comes_there(
 #[tokio::test]
 async fn a_cancellation_a_lost_stream_and_a_sessions_end_each_hold_for_a_bounded_time() {
     let mut web = Web::start("--limit 1 --cancel-grace 1ms").await;
+    for tool in ["a", "b", "c"] {
+        web.teach(tool).await;
+    }
     let _cancelled = web.up(&call(1, "a")).await;
     web.up(&cancel(1)).await.1.accept();
     web.until("released_unseen", 1).await;
@@ -125,6 +132,7 @@ async fn a_cancellation_a_lost_stream_and_a_sessions_end_each_hold_for_a_bounded
 #[tokio::test]
 async fn calls_that_a_restarted_server_has_forgotten_do_not_keep_their_permits() {
     let mut web = Web::start("--limit 1 --cancel-grace 1ms").await;
+    web.teach("t").await;
     for (round, resumes) in [(1, true), (2, false)] {
         let (reply, arrival) = web.up(&call(round, "t")).await;
         arrival.stream().write("id: 1\ndata:\n\n".into()).await;
@@ -157,4 +165,32 @@ async fn resuming_the_listening_stream_does_not_free_a_call_that_runs_on() {
     running.json(&done(1));
     web.until("in_flight", 0).await;
     assert_eq!(web.gate.gate("default").await["released_unseen"], 0);
+}
+
+#[tokio::test]
+async fn a_404_frees_no_call_whose_stream_is_open_and_none_at_all_if_it_is_for_another_path() {
+    let mut web = Web::start("--limit 3 --on-abandon cancel --cancel-grace 1ms").await;
+    web.teach("t").await;
+    let ping = request(9, "ping", json!({}));
+    let (_reply, running) = web.up(&call(1, "t")).await;
+    let task = json!({"task": {"taskId": "t", "status": "working"}});
+    web.ask(SESSION, &call(2, "t"), &answer(2, task)).await;
+    for (path, message) in
+        [("/wrong", &ping), ("/wrong", &cancel(1)), ("/mcp", &modern(ping.clone()))]
+    {
+        let reply = web.send_to(path, "POST", SESSION, message);
+        web.next().await.reply(404, &[], full(""));
+        assert_eq!(reply.await.unwrap().status, 404);
+    }
+    // A call that goes out of sight now is freed no sooner than those would have been.
+    drop(web.up(&call(3, "t")).await.1.stream());
+    web.gate.until("default", |gate| gate["released_unseen"] != 0).await;
+    assert_eq!(web.in_flight().await, 2);
+
+    let _reply = web.post(&ping);
+    web.next().await.reply(404, &[], full(""));
+    web.until("in_flight", 1).await;
+    running.json(&done(1));
+    web.until("in_flight", 0).await;
+    assert_eq!(web.gate.gate("default").await["released_unseen"], 2);
 }

@@ -2,6 +2,9 @@
 
 mod admission;
 mod leaving;
+mod legacy;
+mod reloads;
+mod sign_in;
 
 use std::net::SocketAddr;
 
@@ -15,7 +18,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::rig::{answer, request};
+use super::rig::{EVIDENCE, answer, call, done, request};
 use crate::harness::{Body, Dependency, Reply, Tidegate, full, send, soon};
 
 /// A request that has reached the server.
@@ -109,7 +112,17 @@ impl Web {
         headers: &[(&str, &str)],
         body: impl ToString,
     ) -> JoinHandle<Reply> {
-        let head = Request::builder().method(method).uri("/mcp");
+        self.send_to("/mcp", method, headers, body)
+    }
+
+    fn send_to(
+        &self,
+        path: &str,
+        method: &str,
+        headers: &[(&str, &str)],
+        body: impl ToString,
+    ) -> JoinHandle<Reply> {
+        let head = Request::builder().method(method).uri(path);
         let head = headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
         tokio::spawn(send(self.address, head.body(body.to_string().into()).unwrap()))
     }
@@ -143,6 +156,13 @@ impl Web {
     /// Shows, by a ping that gets there first, that nothing else has reached the server.
     async fn quiet(&mut self) {
         self.ask(SESSION, &request("quiet", "ping", json!({})), &answer("quiet", json!({}))).await;
+    }
+
+    /// Shows the gate that a tool's calls are quick.
+    async fn teach(&mut self, tool: &str) {
+        for _ in 0..EVIDENCE {
+            self.ask(SESSION, &call("lesson", tool), &done("lesson")).await;
+        }
     }
 
     async fn until(&self, count: &str, value: u64) {

@@ -11,50 +11,60 @@ use http::{
 use http_body::Body as _;
 use http_body_util::BodyExt;
 
-use super::{Body, books::Books};
+use super::{body::Body, sessions::Sessions};
 use crate::{
-    LARGEST_MESSAGE,
+    message::{LARGEST_MESSAGE, Message},
     reply::Fault,
     scan::{Scan, Scanner},
 };
 
-/// What any request may hold, so that control messages pass however many uploads there are.
-const ALLOWANCE: usize = 64 << 10;
+/// A body up to this size may use a second allowance of `max_bytes`, so that control messages pass
+/// however many large uploads there are.
+const SMALL: u64 = 64 << 10;
 
 /// A body that is safe to pass on, as far as its syntax goes.
-pub(super) struct Upload {
+pub(super) struct RequestBody {
     pub bytes: Bytes,
     /// It has no messages if the body is not MCP at all.
     pub scan: Scan,
-    pub charge: Charge,
+    pub charge: UploadCharge,
 }
 
-/// An upload's part of [`Books::uploading`], given back on drop.
-pub(super) struct Charge(Arc<Books>, u64);
+/// A body's part of [`Sessions::uploading`], given back on drop.
+pub(super) struct UploadCharge {
+    sessions: Arc<Sessions>,
+    bytes: u64,
+}
 
-impl Charge {
-    fn grow_to(&mut self, length: usize, most: u64) -> bool {
-        let more = length.saturating_sub(ALLOWANCE) as u64 - self.1;
-        self.1 += more;
-        more == 0 || self.0.uploading.fetch_add(more, Relaxed) + more <= most
+impl UploadCharge {
+    fn add(&mut self, more: usize, max_bytes: u64) -> Result<(), (StatusCode, Fault)> {
+        self.bytes += more as u64;
+        let total = self.sessions.uploading.fetch_add(more as u64, Relaxed) + more as u64;
+        // The largest message must fit, with its outline.
+        let most = max_bytes.max(LARGEST_MESSAGE as u64 + SMALL);
+        if total <= if self.bytes <= SMALL { most.saturating_mul(2) } else { most } {
+            return Ok(());
+        }
+        let busy = "Tidegate is receiving too many messages at once. Send this one again shortly";
+        Err((StatusCode::SERVICE_UNAVAILABLE, Fault::internal(busy.into())))
     }
 }
 
-impl Drop for Charge {
+impl Drop for UploadCharge {
     fn drop(&mut self) {
-        self.0.uploading.fetch_sub(self.1, Relaxed);
+        self.sessions.uploading.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-/// Reads `body`, while all uploads together hold at most `max_bytes`.
+/// Reads `body`, while all uploads together are bounded by `max_bytes`.
 pub(super) async fn read(
     headers: &HeaderMap,
     mut body: Body,
-    books: &Arc<Books>,
+    sessions: &Arc<Sessions>,
     max_bytes: u64,
-) -> Result<Upload, (StatusCode, Fault)> {
-    let (mut text, mut scanner) = (Vec::new(), Scanner::default());
-    let mut charge = Charge(books.clone(), 0);
+) -> Result<RequestBody, (StatusCode, Fault)> {
+    let (mut text, mut charge) =
+        (Vec::new(), UploadCharge { sessions: sessions.clone(), bytes: 0 });
     loop {
         if (text.len() as u64).saturating_add(body.size_hint().lower()) > LARGEST_MESSAGE as u64 {
             return Err((StatusCode::PAYLOAD_TOO_LARGE, Fault::too_large()));
@@ -62,11 +72,7 @@ pub(super) async fn read(
         let Some(frame) = body.frame().await else { break };
         let cut_short = |_| (StatusCode::BAD_REQUEST, Fault::invalid("its body was cut short"));
         let data = frame.map_err(cut_short)?.into_data().unwrap_or_default();
-        if !charge.grow_to(text.len() + data.len(), max_bytes.max(LARGEST_MESSAGE as u64)) {
-            let busy = "Tidegate is receiving too many large messages. Send this one again shortly";
-            return Err((StatusCode::SERVICE_UNAVAILABLE, Fault::internal(busy.into())));
-        }
-        scanner.feed(&data);
+        charge.add(data.len(), max_bytes)?;
         text.extend_from_slice(&data);
     }
 
@@ -74,13 +80,15 @@ pub(super) async fn read(
         let fault = Fault::invalid("it must be UTF-8, and not compressed");
         return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, fault));
     }
+    // Only a whole body is scanned: the outlines of a batch can be a hundred times its size.
     let mut scan = Scan::default();
     if might_be_json(headers, &text) {
-        scan = scanner.finish();
+        scan = Scanner::scan(&text);
         scan.vet(&text).map_err(|fault| (StatusCode::BAD_REQUEST, fault))?;
+        charge.add(scan.messages.capacity() * size_of::<Message>(), max_bytes)?;
     }
     text.shrink_to_fit();
-    Ok(Upload { bytes: text.into(), scan, charge })
+    Ok(RequestBody { bytes: text.into(), scan, charge })
 }
 
 fn values<'a>(headers: &'a HeaderMap, name: http::HeaderName) -> impl Iterator<Item = String> + 'a {

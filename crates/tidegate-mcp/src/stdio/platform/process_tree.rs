@@ -1,16 +1,21 @@
-//! An MCP server's descendants.
+//! An MCP server's process and its descendants.
 
-pub use imp::Family;
+pub use imp::ProcessTree;
+use tokio::process::{ChildStdin, ChildStdout};
+
+/// A tree that has just been started, and those of its root's streams that are piped.
+type Spawned = (ProcessTree, Option<ChildStdin>, Option<ChildStdout>);
 
 /// The server leads a process group. On Linux we also adopt orphans, which brings in those that left
-/// the group, as a browser started by a server does. Dropping the family kills them all.
+/// the group, as a browser started by a server does. Dropping the tree kills them all.
+///
+/// process-wrap would not do: it adopts nobody, and our SIGKILL would end at most the server itself.
 #[cfg(unix)]
 mod imp {
     use std::{
-        convert::Infallible,
         io::{self, Write},
         os::unix::process::CommandExt,
-        process::Stdio,
+        process::{ExitStatus, Stdio},
     };
 
     use rustix::process::{
@@ -22,36 +27,44 @@ mod imp {
         signal::unix::{self, SignalKind, signal},
     };
 
-    pub struct Family {
+    pub struct ProcessTree {
+        root: Child,
         leader: Pid,
         /// Children of ours that are not the server's: the guard, and any from before an `exec`.
-        strangers: Vec<Pid>,
+        other_children: Vec<Pid>,
         guard: Option<std::process::Child>,
         child_ended: unix::Signal,
     }
 
-    impl Family {
-        pub fn found(command: &mut Command) -> io::Result<(Child, Self)> {
+    impl ProcessTree {
+        pub fn spawn(mut command: Command) -> io::Result<super::Spawned> {
             #[cfg(target_os = "linux")]
             let _ = rustix::process::set_child_subreaper(Some(getpid()));
-            let (mut strangers, child_ended) = (children(), signal(SignalKind::child())?);
+            let (mut other_children, child_ended) = (children(), signal(SignalKind::child())?);
             let mut guard = guard().inspect_err(|error| tracing::debug!(%error, "no guard")).ok();
-            let child = command.process_group(0).spawn()?;
-            let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
+            let mut root = command.process_group(0).spawn()?;
+            let leader = root.id().and_then(|id| Pid::from_raw(id as i32));
             let leader = leader.ok_or(io::ErrorKind::NotFound)?;
             if let Some(input) = guard.as_mut().and_then(|guard| guard.stdin.as_mut()) {
                 let _ = input.write_all(format!("{}\n", leader.as_raw_nonzero()).as_bytes());
             }
-            strangers.extend(guard.as_ref().map(Pid::from_child));
-            Ok((child, Self { leader, strangers, guard, child_ended }))
+            other_children.extend(guard.as_ref().map(Pid::from_child));
+            let (input, output) = (root.stdin.take(), root.stdout.take());
+            Ok((Self { root, leader, other_children, guard, child_ended }, input, output))
         }
 
-        /// Collects adopted orphans as they end, so that no zombies pile up.
-        pub async fn bury_orphans(&mut self) -> Infallible {
+        /// Meanwhile it collects adopted orphans as they end, so that no zombies pile up.
+        pub async fn wait_for_root(&mut self) -> io::Result<ExitStatus> {
             loop {
-                self.child_ended.recv().await;
-                self.living_orphans();
+                tokio::select! {
+                    status = self.root.wait() => return status,
+                    _ = self.child_ended.recv() => drop(self.living_orphans()),
+                }
             }
+        }
+
+        pub fn kill_root(&mut self) {
+            let _ = self.root.start_kill();
         }
 
         pub fn terminate(&self) {
@@ -74,14 +87,14 @@ mod imp {
             let mut orphans = children();
             orphans.retain(|child| {
                 *child != self.leader
-                    && !self.strangers.contains(child)
+                    && !self.other_children.contains(child)
                     && matches!(waitpid(Some(*child), WaitOptions::NOHANG), Ok(None))
             });
             orphans
         }
     }
 
-    impl Drop for Family {
+    impl Drop for ProcessTree {
         fn drop(&mut self) {
             // Each generation that dies leaves its children to us.
             while let killed @ [_, ..] = &self.signal(Signal::KILL)[..] {
@@ -112,29 +125,34 @@ mod imp {
     }
 }
 
-/// `taskkill` follows the tree from the server down, for as long as the server itself lives.
+/// The server is put in a job object, which Windows ends with us however we end.
 #[cfg(windows)]
 mod imp {
-    use std::{convert::Infallible, io};
+    use std::{io, process::ExitStatus};
 
-    use tokio::process::{Child, Command};
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+    use tokio::process::Command;
 
-    pub struct Family(u32);
+    pub struct ProcessTree(Box<dyn ChildWrapper>);
 
-    impl Family {
-        pub fn found(command: &mut Command) -> io::Result<(Child, Self)> {
-            let child = command.kill_on_drop(true).spawn()?;
-            let id = child.id().ok_or(io::ErrorKind::NotFound)?;
-            Ok((child, Self(id)))
+    impl ProcessTree {
+        pub fn spawn(command: Command) -> io::Result<super::Spawned> {
+            let mut job = CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn()?;
+            let (input, output) = (job.stdin().take(), job.stdout().take());
+            Ok((Self(job), input, output))
         }
 
-        pub async fn bury_orphans(&mut self) -> Infallible {
-            std::future::pending().await
+        pub async fn wait_for_root(&mut self) -> io::Result<ExitStatus> {
+            self.0.inner_mut().wait().await
         }
 
-        pub fn terminate(&self) {
-            let mut taskkill = std::process::Command::new("taskkill");
-            let _ = taskkill.args(["/T", "/F", "/PID", &self.0.to_string()]).output();
+        pub fn kill_root(&mut self) {
+            let _ = self.0.start_kill();
+        }
+
+        /// Windows has no gentler way than killing the whole job.
+        pub fn terminate(&mut self) {
+            self.kill_root();
         }
 
         pub fn lives(&self) -> bool {
