@@ -2,6 +2,7 @@
 
 mod admission;
 mod cancellation;
+mod conformance;
 mod docs;
 mod ending;
 mod framing;
