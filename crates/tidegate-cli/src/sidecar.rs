@@ -34,6 +34,9 @@ pub async fn run(flags: ProxyFlags) -> anyhow::Result<ExitCode> {
         }
     }
     running.gates.leave().await;
+    // Dropping the calls that are being cut would look like their end, and the store would pass
+    // their slots on while the upstream still works on them.
+    std::mem::forget(running);
     announce("stopped");
     Ok(ExitCode::SUCCESS)
 }

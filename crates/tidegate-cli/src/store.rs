@@ -26,7 +26,7 @@ pub struct Options {
     /// TIDEGATE_REDIS_PASSWORD
     #[arg(long, value_name = "URL", requires = "name")]
     redis: Option<Url>,
-    /// How long a dead replica keeps its slots [default: 5s]
+    /// How long a replica may be silent before it counts as lost [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = text::duration, requires = "redis")]
     #[serde(deserialize_with = "text::optional_duration")]
     lease: Option<Duration>,

@@ -214,6 +214,7 @@ impl Driver {
             lease: to_ms(self.options.lease),
             longest_lease: to_ms(self.options.lease.max(self.group.longest_lease)),
             slots: plan.slots,
+            call_ms: to_ms(plan.demand.call_length),
             leave,
             draw: plan.ask.as_ref().map(|ask| ask.draw),
             settled_ms: self.rates.take_settled(),

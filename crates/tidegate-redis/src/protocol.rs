@@ -76,6 +76,8 @@ pub(crate) struct Report<'a> {
     pub unix_ms: f64,
     #[serde(flatten)]
     pub slots: Slots,
+    /// How long its calls must be assumed to run on if it is lost.
+    pub call_ms: f64,
     /// It runs nothing, and never will again.
     pub leave: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

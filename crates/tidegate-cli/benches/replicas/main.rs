@@ -91,6 +91,7 @@ async fn crash() {
     let (server, dependency) = (primed().await, Dependency::start().await);
     let dying = Replica::start(&dependency, &server.url(), "--limit 1").await;
     let heir = Replica::start(&dependency, &server.url(), "--limit 1").await;
+    dying.learn().await;
     let _held = open(dying.address, "/hold").await;
     dependency.until(|seen| seen.running == 1).await;
     sleep(Duration::from_millis(fastrand::u64(500..1000))).await;

@@ -7,6 +7,8 @@
 local REMEMBERED_MS = 30 * 24 * 3600 * 1000
 -- A call that has lasted this many times as long as calls do, and at least a minute, is hung.
 local HUNG_TIMES, HUNG_MS = 10, 60000
+-- A replica's try at connecting may have to time out before it makes the one that succeeds.
+local RECONNECT_MS = 3000
 
 local function find(state, id)
   for index, replica in ipairs(state.replicas) do
@@ -55,22 +57,21 @@ local function age(state, report, elapsed)
   end
 
   -- A member renews several times in half a lease. If nobody has for that long and a member is
-  -- still here, it was the store that was away, and the others must have their chance to renew.
-  if elapsed > report.lease / 2 and find(state, report.id) then
-    return
-  end
-  local kept = {}
+  -- still here, it was the store that was away, and that time counts against nobody.
+  local was_away = elapsed > report.lease / 2 and find(state, report.id)
+  local counted, kept = was_away and 0 or elapsed, {}
   for _, replica in ipairs(state.replicas) do
     -- A newcomer cannot tell whether the store was away or every member has died. So a holder gets
-    -- one more lease in which to answer, once, unless its calls would be hung by now.
+    -- time in which to answer, once, unless its calls would be hung by now.
     local hung_after = math.max(HUNG_MS, HUNG_TIMES * replica.expires)
-    local was_silence = elapsed > replica.lease / 2 and elapsed < hung_after
-    replica.expires = replica.expires - elapsed
+    local was_silence = elapsed > replica.lease / 2 and counted < hung_after
+    replica.expires = replica.expires - counted
     if was_silence and replica.held > 0 and replica.reprieved ~= replica.seq then
-      replica.expires, replica.reprieved = math.max(replica.expires, replica.lease), replica.seq
+      replica.expires = math.max(replica.expires, replica.lease, RECONNECT_MS)
+      replica.reprieved = replica.seq
     end
-    replica.nudged = replica.nudged and replica.nudged + elapsed
-    replica.waited = replica.waited and not is_lost(replica) and replica.waited + elapsed or nil
+    replica.nudged = replica.nudged and replica.nudged + counted
+    replica.waited = replica.waited and not is_lost(replica) and replica.waited + counted or nil
     if replica.expires > 0 then
       kept[#kept + 1] = replica
     end

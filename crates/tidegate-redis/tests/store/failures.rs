@@ -146,8 +146,10 @@ async fn a_cut_off_holder_learns_that_it_lost_its_lease_and_frees_nobody_elses_s
     let relay = Relay::to(&server).await;
     let a = Member::join(&relay.url, LEASE, limit(1)).await;
     let b = Member::join(&server.url(), LONG_LEASE, limit(1)).await;
+    a.learn().await;
     let stale = a.take(1).await;
     assert!(!stale.lease_lost());
+    server.knows_calls_are_short().await;
 
     relay.faults.cut.store(true, SeqCst);
     let taken = b.take(1).await;

@@ -4,9 +4,11 @@ mod chaos;
 mod connections;
 mod failures;
 mod hosted;
+mod lost;
 mod pauses;
 mod rates;
 mod relay;
+mod release;
 mod script;
 mod server;
 mod slots;
@@ -71,6 +73,13 @@ impl Member {
 
     async fn take(&self, weight: usize) -> Permit {
         self.request().weight(weight).acquire().await.unwrap()
+    }
+
+    /// Shows the gate that its calls are short, so that it need not guess.
+    async fn learn(&self) {
+        for _ in 0..8 {
+            drop(self.take(1).await);
+        }
     }
 
     /// Starts a call that has to wait, and gives the store time to grant it in error.

@@ -1,4 +1,5 @@
 //! A TCP relay between one replica and the store, which can fail in the ways that networks do.
+//! The binary's tests use this file too.
 
 use std::sync::{
     Arc,
@@ -13,7 +14,7 @@ use tokio::{
     },
 };
 
-use crate::server::Server;
+use super::server::Server;
 
 #[derive(Default)]
 pub struct Faults {

@@ -12,7 +12,7 @@ const STATE: &str = "tidegate:v1:{test}";
 const PARTS: [&str; 7] =
     ["state", "recovery", "roll_call", "shares", "rates", "pauses", "exchange"];
 
-struct Caller {
+pub struct Caller {
     script: redis::Script,
     connection: redis::Connection,
 }
@@ -23,7 +23,11 @@ impl Caller {
             let path = format!("{}/src/script/{part}.lua", env!("CARGO_MANIFEST_DIR"));
             std::fs::read_to_string(path).unwrap()
         });
-        Self { script: redis::Script::new(&parts.concat()), connection: server.connect().unwrap() }
+        Self::of(&parts.concat(), server)
+    }
+
+    pub fn of(script: &str, server: &Server) -> Self {
+        Self { script: redis::Script::new(script), connection: server.connect().unwrap() }
     }
 
     /// Sends the report of an idle replica with a limit of 4, with `fields` in place of its own.
@@ -40,7 +44,7 @@ impl Caller {
         Ok(serde_json::from_str(&call.invoke::<String>(&mut self.connection)?).unwrap())
     }
 
-    fn report(&mut self, id: &str, seq: u64, fields: Value) -> Value {
+    pub fn report(&mut self, id: &str, seq: u64, fields: Value) -> Value {
         self.try_report(id, seq, fields).unwrap()
     }
 }

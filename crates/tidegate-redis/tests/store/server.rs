@@ -115,6 +115,20 @@ impl Server {
         self.try_run::<String>(line).is_ok_and(|answer| answer.contains(text))
     }
 
+    /// Its own word for how long the holders of the gate `test` would keep their slots if they were
+    /// lost now, which no slow machine can stretch.
+    pub fn keeps_slots_for_ms(&self) -> f64 {
+        let state: String = self.run("GET tidegate:v1:{test}");
+        let state: serde_json::Value = serde_json::from_str(&state).unwrap();
+        let holders = state["replicas"].as_array().unwrap().iter().filter(|it| it["held"] != 0);
+        holders.map(|holder| holder["expires"].as_f64().unwrap()).fold(0.0, f64::max)
+    }
+
+    /// Waits until it has heard that the holders' calls are short.
+    pub async fn knows_calls_are_short(&self) {
+        until("no holder guesses", || self.keeps_slots_for_ms() < 30_000.0).await;
+    }
+
     /// The commands that it has run, those within scripts included.
     pub fn commands(&self) -> u64 {
         self.run::<redis::InfoDict>("INFO stats").get("total_commands_processed").unwrap()

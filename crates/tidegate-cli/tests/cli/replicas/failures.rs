@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{
-    fleet::{Fleet, Replica},
+    fleet::{Fleet, LEARNT, Replica},
     server::{Server, Watched, prime, until},
 };
 use crate::harness::{Dependency, Signal, Tidegate, command, get, open};
@@ -35,7 +35,7 @@ async fn recovers(fleet: &Fleet, why: &str, times: usize) {
 async fn three_replicas_keep_to_five_through_a_restart_a_flush_a_freeze_and_a_kill() {
     let (mut server, dependency) = primed().await;
     let mut fleet = Fleet::start(dependency, &server.url(), FIVE, 3, 100).await;
-    fleet.flows(3).await;
+    fleet.flows(LEARNT).await;
 
     server.restart().await;
     recovers(&fleet, "has lost its record", 1).await;
@@ -81,20 +81,17 @@ async fn a_killed_holders_slots_return_and_the_others_are_untouched() {
     let (server, dependency) = primed().await;
     let a = Replica::start(&dependency, &server.url(), "--limit 4 --lease 2s").await;
     let b = Replica::start(&dependency, &server.url(), "--limit 4 --lease 2s").await;
+    tokio::join!(a.learn(), b.learn());
     let _of_a = join_all([(); 3].map(|()| open(a.address, "/a/hold"))).await;
     dependency.until(|seen| seen.running == 3).await;
     let of_b = [(); 5].map(|()| tokio::spawn(get(b.address, "/b/hold")));
     b.process.until("test", |gate| gate["queued"] == 4 && gate["in_flight"] == 1).await;
 
+    server.knows_calls_are_short().await;
     a.process.signal(Signal::KILL);
-    // The store's own word for how long A's lease has left, which no slow machine can stretch.
-    let state: String = server.run("GET tidegate:v1:{test}");
-    let state: serde_json::Value = serde_json::from_str(&state).unwrap();
-    let mut leases = state["replicas"].as_array().unwrap().iter();
-    assert!(leases.all(|replica| replica["expires"].as_f64().unwrap() <= 2000.0));
     // A's calls end with it. B's first goes on.
     dependency.release(3);
-    dependency.until(|seen| seen.paths.len() == 7).await;
+    dependency.until(|seen| seen.paths.len() == 2 * LEARNT + 7).await;
     let gate = b.process.gate("test").await;
     assert_eq!((&gate["in_flight"], &gate["queued"]), (&4.into(), &1.into()));
 
@@ -111,20 +108,22 @@ async fn a_replica_that_thaws_after_its_lease_neither_admits_nor_frees_anothers_
     let (server, dependency) = primed().await;
     let a = Replica::start(&dependency, &server.url(), "--limit 1 --lease 1s").await;
     let b = Replica::start(&dependency, &server.url(), "--limit 1 --lease 1s").await;
+    a.learn().await;
     let first = tokio::spawn(get(a.address, "/a/hold"));
     dependency.until(|seen| seen.running == 1).await;
     let second = tokio::spawn(get(a.address, "/a/next"));
     a.process.until("test", |gate| gate["queued"] == 1).await;
 
+    server.knows_calls_are_short().await;
     a.process.signal(Signal::STOP);
     dependency.release(1);
     let taken = tokio::spawn(get(b.address, "/b/hold"));
-    dependency.until(|seen| seen.paths.len() == 2).await;
+    dependency.until(|seen| seen.paths.len() == LEARNT + 2).await;
     a.process.signal(Signal::CONT);
     assert_eq!(first.await.unwrap().status, 200);
     a.process.logged("the lease ran out").await;
     sleep(Duration::from_millis(300)).await;
-    assert_eq!(dependency.seen().paths, ["/a/hold", "/b/hold"]);
+    assert_eq!(dependency.seen().paths[LEARNT..], ["/a/hold", "/b/hold"]);
 
     dependency.release(1);
     assert_eq!(taken.await.unwrap().status, 200);

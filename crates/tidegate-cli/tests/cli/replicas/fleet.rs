@@ -8,7 +8,10 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::harness::{Dependency, Seen, Tidegate};
+use crate::harness::{Dependency, Seen, Tidegate, get};
+
+/// The calls that [`Replica::learn`] makes.
+pub const LEARNT: usize = 8;
 
 pub struct Replica {
     pub process: Tidegate,
@@ -20,6 +23,13 @@ impl Replica {
         let flags = format!("--redis {store} --name test --threads 1 {flags}");
         let (process, address) = Tidegate::proxy(&dependency.url(), &flags).await;
         Self { process, address }
+    }
+
+    /// Shows it that its calls are short, so that it need not guess.
+    pub async fn learn(&self) {
+        for _ in 0..LEARNT {
+            assert_eq!(get(self.address, "/").await.status, 200);
+        }
     }
 
     /// Keeps 8 calls to `path` open until the set is dropped, whatever becomes of them.

@@ -1,4 +1,4 @@
-//! Seeded traffic, reloads and restarts of the store against real proxies, for as long as
+//! Seeded traffic, reloads, killed replicas and restarts of the store against real proxies, for as long as
 //! `TIDEGATE_SOAK_SECONDS` says. `TIDEGATE_SOAK_SEED` picks another run.
 
 mod caller;
@@ -10,14 +10,16 @@ use caller::{Call, Outcome};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
     task::JoinSet,
     time::{Instant, sleep},
 };
-use upstream::Upstream;
+use upstream::{BODY, Upstream};
 
 use crate::{
     harness::{ConfigFile, Signal, Tidegate},
-    replicas::server::Server,
+    replicas::server::{Server, until},
 };
 
 const LIMIT: usize = 6;
@@ -27,6 +29,8 @@ const LARGEST_BURST: usize = 40;
 const SPARE_FILES: usize = 2 * LIMIT;
 /// In ten minutes this is under 100 bytes a call.
 const SPARE_KIB: usize = 3 << 10;
+/// Longer than the lease, and shorter than `call_timeout`.
+const LONG_CALL_MS: u64 = 2800;
 
 struct Proxy {
     process: Tidegate,
@@ -129,6 +133,30 @@ fn config(store: Option<&str>, rng: &mut Rng) -> String {
     )
 }
 
+/// Starts one more replica, and kills it once it has a call running that will outlast its lease.
+async fn kill_a_replica(upstream: &Upstream, store: String, id: u64, rng: &mut Rng) {
+    let doomed = Proxy::start(upstream, Some(store), rng).await;
+    let path = format!("/answer/{LONG_CALL_MS}/{id}");
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n",
+        BODY.len()
+    );
+    let calls = async {
+        // It tries again for as long as it is refused.
+        loop {
+            let mut stream = TcpStream::connect(doomed.address).await.unwrap();
+            stream.write_all(format!("{head}{BODY}").as_bytes()).await.unwrap();
+            stream.read_u8().await.unwrap();
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let runs = || upstream.record.lock().unwrap().runs.contains_key(&id);
+    tokio::select! {
+        () = calls => {}
+        () = until("the long call runs", runs) => doomed.process.signal(Signal::KILL),
+    }
+}
+
 /// About a hundred calls a second, some of them in bursts.
 async fn traffic(proxies: Vec<SocketAddr>, mut rng: Rng, end: Instant) -> Vec<(u64, Outcome)> {
     let (mut calls, mut ids) = (JoinSet::new(), 0..);
@@ -185,6 +213,9 @@ async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_and_store_rest
     for step in (1..).take_while(|_| Instant::now() < end) {
         sleep(Duration::from_millis(rng.u64(100..500))).await;
         proxies[step % 3].reload(&mut rng).await;
+        if step % 30 == 15 {
+            kill_a_replica(&upstreams[1], store.url(), u64::MAX - step as u64, &mut rng).await;
+        }
         if step % 30 == 0 {
             store.kill();
             sleep(Duration::from_millis(rng.u64(..1500))).await;
