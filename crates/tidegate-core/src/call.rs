@@ -97,7 +97,8 @@ pub enum Signal {
     Success,
     /// The dependency said that it has too much to do: a 429 or 503, say.
     Overloaded,
-    /// The call failed for some other reason, which says nothing about capacity.
+    /// The call failed, and did not say why. Failures that come and go with the load count as
+    /// overload, and others say nothing about capacity.
     Failed,
 }
 

@@ -206,7 +206,18 @@ impl Level {
         self.time_hold(now, hold);
         if hold.since.is_some() {
             self.lengths.ended(now, hold, signal);
-            self.constraints.observe(self.context(now), hold, signal);
+            self.show_constraints(now, hold, signal);
+        }
+    }
+
+    /// Lets the constraints learn from a call that is ending.
+    #[inline(always)]
+    pub fn show_constraints(&mut self, now: Nanos, hold: &Hold, signal: Option<Signal>) {
+        self.constraints.observe(self.context(now), hold, signal);
+        if let Some(supply) = &mut self.constraints.supply
+            && self.constraints.slots.take_news()
+        {
+            supply.note_news();
         }
     }
 

@@ -23,7 +23,7 @@
 
 #![forbid(unsafe_code)]
 
-mod adaptive;
+pub mod adaptive;
 mod agenda;
 mod call;
 mod constraint;

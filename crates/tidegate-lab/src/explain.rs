@@ -84,13 +84,23 @@ fn waits(gated: &Gated, run: &Run, tally: &Tally) -> Option<String> {
 fn adaptation(experiment: &Experiment, gated: &Gated, run: &Run) -> Option<String> {
     let limits = run.limits.iter().map(|(_, limit)| *limit);
     let (lowest, highest) = (limits.clone().min()?, limits.max()?);
-    let how = if experiment.scenario.dependency.excess == Excess::Refuse {
+    let refuses = experiment.scenario.dependency.excess == Excess::Refuse;
+    let how = if refuses {
         "It falls when the dependency refuses calls, and tries a step up after each calm spell."
     } else {
         "It rests a little above the capacity, on purpose, and dips to measure unloaded latency."
     };
     (gated.total_limit().is_none() && lowest < highest).then(|| {
-        format!("The limit moved between {} and {}. {how}", number(lowest), number(highest))
+        let apart = if gated.replicas > 1 && !refuses {
+            " The replicas all dip at the same times, by the clock."
+        } else {
+            ""
+        };
+        format!(
+            "The limit started low, and moved between {} and {}. {how}{apart}",
+            number(lowest),
+            number(highest)
+        )
     })
 }
 
@@ -101,7 +111,7 @@ fn pressure(experiment: &Experiment, tally: &Tally) -> String {
     }
     let result = match dependency.excess {
         Excess::Queue => "queued there, where no policy applies",
-        Excess::Refuse => "got an error",
+        Excess::Refuse | Excess::Fail => "got an error",
         Excess::Thrash(_) => "slowed every other call down",
     };
     format!(

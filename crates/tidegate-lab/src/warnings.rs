@@ -11,6 +11,10 @@ use super::{
     words::{number, time},
 };
 
+/// From this many replicas and this spread of latency, adaptive limits need a store.
+const MANY_REPLICAS: usize = 10;
+const WIDE_SIGMA: f64 = 0.75;
+
 #[derive(Serialize)]
 pub struct Warning {
     title: &'static str,
@@ -55,15 +59,25 @@ fn multiplied(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
 }
 
 fn adapting_apart(experiment: &Experiment, gated: &Gated) -> Option<Warning> {
-    let Some(Limit::Adaptive { max, .. }) = gated.each.limit else { return None };
-    let (dependency, most) = (experiment.weakest(), max.saturating_mul(gated.replicas));
-    let drifts = gated.replicas > 2 && dependency.excess != Excess::Refuse;
-    (drifts && most > dependency.capacity).then(|| Warning {
-        title: "Replicas that adapt apart drift upward.",
-        detail: format!(
-            "None can tell the others' load from a slow dependency, so together they may reach {}.",
-            number(most)
-        ),
+    let Some(Limit::Adaptive { min, .. }) = gated.each.limit else { return None };
+    let (dependency, least) = (experiment.weakest(), min.saturating_mul(gated.replicas));
+    let is_noisy = dependency.latency.sigma >= WIDE_SIGMA && dependency.excess != Excess::Refuse;
+    if gated.replicas > 1 && least > dependency.capacity {
+        return Some(Warning {
+            title: "Replicas that adapt apart cannot go low enough.",
+            detail: format!(
+                "Together they always let {} calls run, and the dependency takes {}. Through a \
+                 store they would adapt one limit.",
+                number(least),
+                number(dependency.capacity)
+            ),
+        });
+    }
+    (gated.replicas >= MANY_REPLICAS && is_noisy).then(|| Warning {
+        title: "Replicas that adapt apart see too few calls.",
+        detail: "Calls that vary this much hide the others' load from each replica, so their \
+                 limits can drift upward. Through a store they would adapt one limit."
+            .into(),
     })
 }
 

@@ -19,6 +19,7 @@ use tokio::{
 };
 
 use crate::{
+    adaptive::Adaptation,
     connection::{CONNECT_TIMEOUT, Channel, Connections, Failure},
     lease::Lease,
     options::{OnLoss, Options},
@@ -48,6 +49,7 @@ pub(crate) struct Driver {
     giving_back: Vec<GiveBack>,
     lease: Lease,
     rates: RateBudget,
+    adaptation: Adaptation,
     /// The numbers of the last report, and of the last one that was answered.
     seq: u64,
     answered: u64,
@@ -85,6 +87,7 @@ impl Driver {
             giving_back: Vec::new(),
             lease: Lease::new(options.lease, now),
             rates: RateBudget::new(now),
+            adaptation: Adaptation::new(now),
             seq: 0,
             answered: 0,
             forbidden: BTreeMap::new(),
@@ -151,11 +154,13 @@ impl Driver {
         while !channel.is_broken() {
             let (plan, now) = (self.look(), Instant::now());
             let draw_at = plan.ask.as_ref().map(|_| self.rates.draw_at());
+            let adapt_at = self.adaptation.look(&self.supplier, self.group.replicas);
+            let report_at = draw_at.into_iter().chain(adapt_at).min();
             let leave = plan.demand.closed && plan.slots.running == 0;
             if notified
                 || leave
                 || self.lease.is_worth_reporting(&plan.slots, now)
-                || draw_at.is_some_and(|at| at <= now)
+                || report_at.is_some_and(|at| at <= now)
                 || !self.pauses.is_empty()
                 || !self.giving_back.is_empty()
             {
@@ -178,7 +183,7 @@ impl Driver {
             select! {
                 () = channel.notified() => notified = true,
                 () = news => rest = true,
-                () = sleep_until(draw_at.map_or(look_at, |at| at.min(look_at))) => {}
+                () = sleep_until(report_at.map_or(look_at, |at| at.min(look_at))) => {}
                 Some(request) = self.requests.recv() => self.giving_back.push(request),
             }
         }
@@ -217,6 +222,7 @@ impl Driver {
             call_ms: to_ms(plan.demand.call_length),
             leave,
             draw: plan.ask.as_ref().map(|ask| ask.draw),
+            adaptive: self.adaptation.report(&self.supplier, plan.demand.limit, sent),
             settled_ms: self.rates.take_settled(),
             pauses: self.pauses.iter().map(|(key, ends)| Pause::new(*key, *ends - sent)).collect(),
             pauses_seen: self.pauses_seen,
@@ -247,7 +253,9 @@ impl Driver {
         }
         let (slots, term, outlook) = self.lease.renew(plan.slots, &reply, sent, now);
         self.reporter.leased(reply.held);
-        self.supplier.grant(Grant { slots, limit: reply.limit, term: Some(term), outlook, rates });
+        let limit =
+            self.adaptation.answered(&self.supplier, reply.adaptive.take(), reply.limit, now);
+        self.supplier.grant(Grant { slots, limit, term: Some(term), outlook, rates });
         self.reporter.answered(&reply);
         self.group.update(reply);
         Ok(())
@@ -266,7 +274,9 @@ impl Driver {
 
         let replicas = self.group.replicas.max(self.options.replicas);
         if self.options.on_loss == OnLoss::Share && replicas > 0 {
-            let limit = demand.limit.min(self.group.limit.unwrap_or(usize::MAX));
+            let limit = demand
+                .limit
+                .min(self.adaptation.limit().or(self.group.limit).unwrap_or(usize::MAX));
             let share = self.group.share(limit, replicas);
             // Until then, a replica that has not noticed may be admitting on its last grant.
             let others_know =

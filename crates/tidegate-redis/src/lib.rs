@@ -30,6 +30,7 @@
 //! | `tls-ring` | the same, and *ring* is installed as the provider if there is none by then |
 #![forbid(unsafe_code)]
 
+mod adaptive;
 mod address;
 mod connection;
 mod driver;

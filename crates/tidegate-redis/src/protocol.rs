@@ -10,11 +10,14 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tidegate::Key;
 
+use crate::adaptive::{AdaptiveReply, AdaptiveReport};
+
 pub(crate) const SCRIPT: &str = concat!(
     include_str!("script/state.lua"),
     include_str!("script/recovery.lua"),
     include_str!("script/roll_call.lua"),
     include_str!("script/shares.lua"),
+    include_str!("script/adaptive.lua"),
     include_str!("script/rates.lua"),
     include_str!("script/pauses.lua"),
     include_str!("script/exchange.lua"),
@@ -82,6 +85,8 @@ pub(crate) struct Report<'a> {
     pub leave: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draw: Option<Draw>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adaptive: Option<AdaptiveReport>,
     /// How far corrections of cost move the cost rate's timeline.
     pub settled_ms: f64,
     pub pauses: Vec<Pause>,
@@ -181,6 +186,7 @@ pub(crate) struct Reply {
     /// The commands that the store does not allow in a script.
     pub forbidden: BTreeMap<String, bool>,
     pub drawn: Option<Drawn>,
+    pub adaptive: Option<AdaptiveReply>,
     pub pauses: Vec<Pause>,
     pub pauses_seen: u64,
 }

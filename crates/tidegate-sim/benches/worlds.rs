@@ -1,31 +1,39 @@
 //! Prints how the adaptive limit and `order = auto` fare in simulation, the worst of several seeds.
 //!
-//! `cargo bench -p tidegate-sim -- [adaptive] [random] [replicas] [overload] [speed]`.
-//! `SEEDS=1-5` sets other seeds. The algorithm was tuned on those, so they are not the default.
+//! `cargo bench -p tidegate-sim -- [adaptive] [random] [replicas] [start] [overload] [speed]`.
+//! `SEEDS=1-5` sets other seeds. The algorithm was tuned on those under 500, so they are not the default.
 
 #[path = "../tests/sim/crowds.rs"]
 mod crowds;
+#[path = "../tests/sim/deployments.rs"]
+mod deployments;
 #[path = "../tests/sim/worlds.rs"]
 mod worlds;
 
 use std::{ops::RangeInclusive, time::Instant};
 
 use crowds::{Crowd, lost_share, useful_share};
+use deployments::{Deployment, kinds};
 use tidegate::Order;
-use tidegate_sim::{Arrivals, Dependency, Latency, Scenario};
+use tidegate_sim::{Dependency, Latency, Scenario};
 use worlds::{Score, ms, noisy, queues, refuses, saturated, secs, shifted, thrashes};
 
 type Seeds = RangeInclusive<u64>;
 
+/// The capacity, median milliseconds and sigma of the dependencies that replicas share.
+const SHARED_DEPENDENCIES: [(usize, u64, f64); 4] =
+    [(45, 20, 0.2), (80, 250, 0.35), (120, 1500, 0.5), (64, 6000, 1.0)];
+
 fn main() {
-    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "101-105".into());
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "1001-1005".into());
     let (first, last) = seeds.split_once('-').expect("SEEDS is a range, as in 1-5");
     let seeds = first.parse().expect("a first seed")..=last.parse().expect("a last seed");
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let tables: [(_, fn(&Seeds)); 5] = [
+    let tables: [(_, fn(&Seeds)); 6] = [
         ("adaptive", adaptive),
         ("random", random),
         ("replicas", replicas),
+        ("start", start),
         ("overload", overload),
         ("speed", speed),
     ];
@@ -41,6 +49,11 @@ fn seeded(scenario: &Scenario, seeds: &Seeds) -> impl Iterator<Item = Scenario> 
     seeds.clone().map(|seed| Scenario { seed, ..scenario.clone() })
 }
 
+/// Forty seeds for each of these.
+fn many(seeds: &Seeds) -> Seeds {
+    seeds.start() * 40..=seeds.end() * 40 + 39
+}
+
 fn worst(scores: impl IntoIterator<Item = Score>) -> Score {
     let worse = |a: Score, b: Score| Score {
         throughput: a.throughput.min(b.throughput),
@@ -51,8 +64,12 @@ fn worst(scores: impl IntoIterator<Item = Score>) -> Score {
 }
 
 fn cell(score: Score) -> String {
+    marked(score, score.meets_goal())
+}
+
+fn marked(score: Score, is_at_goal: bool) -> String {
     let Score { throughput, latency, overloaded } = score;
-    let miss = if score.meets_goal() { "" } else { " (miss)" };
+    let miss = if is_at_goal { "" } else { " (miss)" };
     format!("{:.0} / {latency:.2} / {:.1}{miss}", throughput * 100.0, overloaded * 100.0)
 }
 
@@ -105,7 +122,7 @@ fn random_world(seed: u64) -> (String, Scenario) {
 
 fn random(seeds: &Seeds) {
     let mut scores = Vec::new();
-    for seed in seeds.start() * 40..(seeds.end() + 1) * 40 {
+    for seed in many(seeds) {
         let (name, world) = random_world(seed);
         let score = Score::of(&world);
         if !score.meets_goal() {
@@ -122,19 +139,41 @@ fn random(seeds: &Seeds) {
 }
 
 fn replicas(seeds: &Seeds) {
-    println!("Replicas that each adapt on their own, before one dependency\n");
-    println!("| dependency | 2 | 3 | 10 |\n|---|---|---|---|");
-    for dependency in [queues(60, ms(100), 0.25), refuses(60, ms(100), 0.25)] {
-        let cells = [2, 3, 10].map(|replicas| {
-            let mut world = saturated(dependency, secs(1200));
-            world.gates = vec![world.gates[0].clone(); replicas];
-            world.loads[0].arrivals = Arrivals::Poisson(2.0 * dependency.throughput());
-            cell(worst(seeded(&world, seeds).map(|mut world| {
-                world.gates.iter_mut().for_each(|gate| gate.queue = Some(100));
-                Score::of(&world)
-            })))
+    println!("Replicas before one dependency: throughput % / latency multiple / % overloaded\n");
+    println!("| dependency | store, 3 | store, 10 | store, 30 | none, 3 | none, 10 | none, 30 |");
+    println!("|---|---|---|---|---|---|---|");
+    for (capacity, median, sigma) in SHARED_DEPENDENCIES {
+        for (kind, dependency) in kinds(capacity, ms(median), sigma) {
+            let cells = [true, false].map(|has_store| {
+                let cells = [3, 10, 30].map(|replicas| {
+                    let deployment = Deployment { replicas, has_store };
+                    let world = deployment.before(dependency, if has_store { 1000 } else { 2000 });
+                    let score = worst(seeded(&world, seeds).map(|world| Score::of(&world)));
+                    marked(score, deployment.is_at_goal(score))
+                });
+                cells.join(" | ")
+            });
+            println!(
+                "| {capacity} x {:?}, sigma {sigma}, {kind} | {} |",
+                ms(median),
+                cells.join(" | ")
+            );
+        }
+    }
+}
+
+fn start(seeds: &Seeds) {
+    println!("% of runs on 2 slots in which the limit stays from 1 to 4 after the 60th call\n");
+    println!("| dependency | sigma 0 | 0.25 | 0.5 | 0.75 | 1 |\n|---|---|---|---|---|---|");
+    for kind in 0..3 {
+        let cells = [0.0, 0.25, 0.5, 0.75, 1.0].map(|sigma| {
+            let world = worlds::from_cold(kinds(2, secs(2), sigma)[kind].1);
+            let highest: Vec<_> = seeded(&world, &many(seeds))
+                .map(|world| worlds::highest_limit_after(&world, 60))
+                .collect();
+            (100 * highest.iter().filter(|limit| **limit <= 4).count() / highest.len()).to_string()
         });
-        println!("| {:?} | {} |", dependency.excess, cells.join(" | "));
+        println!("| {} | {} |", kinds(2, secs(2), 0.0)[kind].0, cells.join(" | "));
     }
 }
 

@@ -30,12 +30,13 @@ pub(crate) struct Clock<'a> {
     woken: UnboundedReceiver<usize>,
 }
 
-struct Bell {
+/// Tells the simulation which call has been woken.
+struct CallWaker {
     call: usize,
     wake: UnboundedSender<usize>,
 }
 
-impl Wake for Bell {
+impl Wake for CallWaker {
     fn wake(self: Arc<Self>) {
         // Nobody listens once the run is over.
         let _ = self.wake.send(self.call);
@@ -53,7 +54,7 @@ impl<'a> Clock<'a> {
     }
 
     pub fn waker(&self, call: usize) -> Waker {
-        Waker::from(Arc::new(Bell { call, wake: self.wake.clone() }))
+        Waker::from(Arc::new(CallWaker { call, wake: self.wake.clone() }))
     }
 
     /// A call whose waker has been woken.

@@ -61,6 +61,8 @@ pub enum Excess {
     Queue,
     /// It answers "overloaded".
     Refuse,
+    /// It fails them, with an error that does not say why.
+    Fail,
     /// All calls share the workers, and each one in excess multiplies throughput by this.
     Thrash(f64),
 }
@@ -76,6 +78,8 @@ pub struct Dependency {
     pub excess: Excess,
     /// How long an error or an "overloaded" takes to come back.
     pub error_latency: Duration,
+    /// How long a success takes to come back, once its worker is free again.
+    pub answer_latency: Duration,
     /// The share of calls that fail, whatever the load.
     pub failing: f64,
     /// The share of calls answered "overloaded", whatever the load.
@@ -94,6 +98,7 @@ impl Dependency {
             latency,
             excess: Excess::Queue,
             error_latency: Duration::from_millis(1),
+            answer_latency: Duration::ZERO,
             failing: 0.0,
             refusing: 0.0,
             quota: None,

@@ -23,11 +23,12 @@
 
 mod clock;
 mod dependency;
-mod driver;
 mod run;
 mod scenario;
 mod series;
-mod server;
+mod simulation;
+mod store;
+mod workers;
 
 use std::time::Duration;
 

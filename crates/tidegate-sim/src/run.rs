@@ -47,7 +47,7 @@ pub struct Call {
 pub struct Run {
     /// Every call, in the order of arrival.
     pub calls: Vec<Call>,
-    /// The gates' limits added up: at the start, and then whenever that was seen to have changed.
+    /// The limit of all the replicas together: at the start, and then whenever that was seen to have changed.
     pub limits: Vec<(Nanos, usize)>,
     /// The most calls that were at the dependency at once, counted there.
     pub peak: usize,
@@ -56,7 +56,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// The gates' limits added up, at this time.
+    /// The limit of all the replicas together, at this time.
     pub fn limit_at(&self, time: Nanos) -> Option<usize> {
         let known = self.limits.partition_point(|(at, _)| *at <= time);
         self.limits[..known].last().map(|(_, limit)| *limit)

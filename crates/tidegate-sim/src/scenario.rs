@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidegate::{SettingError, Settings};
 
-use crate::{Dependency, Run, driver::Driver};
+use crate::{Dependency, Run, simulation::Simulation};
 
 /// When calls are made.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,8 @@ pub struct Load {
     pub states_deadline: bool,
     /// Their keys.
     pub keys: Keys,
+    /// The replica that gets all their calls. Without one, the replicas get them in turn.
+    pub replica: Option<usize>,
 }
 
 impl Load {
@@ -57,6 +59,7 @@ impl Load {
             patience: None,
             states_deadline: false,
             keys: Keys::None,
+            replica: None,
         }
     }
 }
@@ -79,8 +82,13 @@ pub struct Scenario {
     pub dependency: Dependency,
     /// What happens to it, and when.
     pub changes: Vec<(Duration, Change)>,
-    /// One gate for each replica, which get calls in turn. With none, every call goes through.
+    /// One gate for each replica. With none, every call goes through.
     pub gates: Vec<Settings>,
+    /// The round trip to a store through which the replicas share their limit, if they have one.
+    /// The simulated store shares no rates.
+    pub store: Option<Duration>,
+    /// The most by which a replica's clock is fast or slow.
+    pub clock_error: Duration,
     /// When the run is cut off, if calls are still under way. A day unless it is set.
     pub length: Duration,
     /// The least time between two entries in [`Run::limits`].
@@ -98,6 +106,8 @@ impl Scenario {
             dependency,
             changes: Vec::new(),
             gates: Vec::new(),
+            store: None,
+            clock_error: Duration::ZERO,
             length: Duration::from_secs(24 * 3600),
             limit_interval: Duration::from_secs(1),
             seed: 1,
@@ -136,6 +146,6 @@ impl Scenario {
             .build()
             .expect("a runtime without I/O or threads needs nothing from the system");
         let _clock = runtime.enter();
-        Ok(Driver::new(self, &runtime)?.run())
+        Ok(Simulation::new(self, &runtime)?.run())
     }
 }

@@ -20,7 +20,7 @@ pub struct Slice {
 }
 
 /// Adds up how much of each slice some spans of time cover, in constant time per span.
-struct Cover {
+struct Coverage {
     width: Nanos,
     /// The change in the number of open spans that each slice passes on to the next.
     opened: Vec<f64>,
@@ -28,7 +28,7 @@ struct Cover {
     partial: Vec<f64>,
 }
 
-impl Cover {
+impl Coverage {
     fn new(slices: usize, width: Nanos) -> Self {
         Self { width, opened: vec![0.0; slices], partial: vec![0.0; slices] }
     }
@@ -57,7 +57,8 @@ impl Run {
     /// The first `count` slices of this width.
     pub fn slices(&self, count: usize, width: Nanos) -> Vec<Slice> {
         let width = width.max(1);
-        let (mut in_flight, mut queued) = (Cover::new(count, width), Cover::new(count, width));
+        let (mut in_flight, mut queued) =
+            (Coverage::new(count, width), Coverage::new(count, width));
         let mut answers = vec![(0.0, 0.0); count];
         for call in &self.calls {
             queued.add(call.arrived..call.started.unwrap_or(call.ended));

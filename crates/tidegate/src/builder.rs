@@ -1,8 +1,11 @@
 //! Building a gate.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
-use tidegate_core::{Abandon, Limit, Order, Policy, Rate, Rules, SettingError, Settings};
+use tidegate_core::{Abandon, Limit, Order, Policy, Rate, Rules, SettingError, Settings, nanos};
 
 use crate::{gate::Gate, shared::Handle};
 
@@ -30,6 +33,7 @@ pub struct Builder {
     settings: Settings,
     parent: Option<Gate>,
     seed: Option<u64>,
+    time_of_day: Option<SystemTime>,
 }
 
 impl Gate {
@@ -54,7 +58,7 @@ impl Gate {
 
 impl Builder {
     fn new(name: String) -> Self {
-        Self { name, settings: Settings::default(), parent: None, seed: None }
+        Self { name, settings: Settings::default(), parent: None, seed: None, time_of_day: None }
     }
 
     fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -172,6 +176,14 @@ impl Builder {
         Self { seed: Some(seed), ..self }
     }
 
+    /// Has the gate take this for the time at which it is built, for tests and simulations.
+    ///
+    /// An adaptive limit dips by the time of day. That is otherwise the system's, or the Unix epoch
+    /// for a gate with a [`seed`](Self::seed).
+    pub fn time_of_day(self, time: SystemTime) -> Self {
+        Self { time_of_day: Some(time), ..self }
+    }
+
     /// Builds the gate.
     ///
     /// # Errors
@@ -186,6 +198,11 @@ impl Builder {
         }
         let rules = Rules::new(&self.settings)?;
         let seed = self.seed.unwrap_or_else(|| fastrand::u64(..));
-        Ok(Gate(Handle::new(&self.name, rules, self.parent.map(|outer| outer.0), seed)))
+        let handle = Handle::new(&self.name, rules, self.parent.map(|outer| outer.0), seed);
+        let time =
+            self.time_of_day.or(self.seed.map(|_| UNIX_EPOCH)).unwrap_or_else(SystemTime::now);
+        let since_epoch = nanos(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+        handle.lock().set_time_of_day(handle.level, since_epoch);
+        Ok(Gate(handle))
     }
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+pub use tidegate_core::adaptive::{AdaptiveDemand, DeploymentLimit, Relayed, Samples};
 pub use tidegate_core::supply::{Demand, Head, Lack, Outlook, Stretch};
 use tidegate_core::{Event, Key, NEVER, nanos};
 use tokio::time::Instant;
@@ -117,6 +118,22 @@ impl Supplier {
         let (now, pauses) = (engine.now(), engine.supply(self.0.level).take_pauses(most));
         let left = |until: u64| Duration::from_nanos(until.saturating_sub(now));
         pauses.into_iter().map(|(key, until)| (key, left(until))).collect()
+    }
+
+    /// Looks at the gate's limit, if that is adaptive. The first sample after
+    /// [`take_samples`](Self::take_samples) is news, and so is a run of refusals.
+    pub fn adaptive(&self) -> Option<AdaptiveDemand> {
+        self.0.lock_untimed().adaptive_demand(self.0.level)
+    }
+
+    /// Has an adaptive gate give up its own limit for that of its grants, and record its calls.
+    pub fn follow_deployment(&self) {
+        self.0.lock().follow_deployment(self.0.level);
+    }
+
+    /// Takes the calls that have been recorded, for whoever runs the [`DeploymentLimit`].
+    pub fn take_samples(&self) -> Samples {
+        self.0.lock().take_samples(self.0.level)
     }
 
     /// Applies a pause that another replica made.

@@ -1,82 +1,92 @@
-//! The adaptive limit: the lower of two numbers, one for each way a dependency shows overload.
+//! The adaptive limit, which finds a dependency's capacity from how its calls end.
 //!
-//! - One that says so is held under a [`Ceiling`], which falls with refusals.
-//! - One that only slows down is held just past its [`Knee`], where latency begins to rise.
-//!
-//! Both count calls, never time, so 5 ms calls and 20 s calls are treated alike. Neither rises
-//! unless calls reach it, and neither learns from a call that failed.
+//! A `Search` does the learning. A gate on its own runs one on its own calls. Gates that share a
+//! store only record their calls, and one replica runs a [`DeploymentLimit`] on those of all.
 
 mod ceiling;
+mod deployment;
+mod dip;
+mod experiment;
+mod failures;
 mod knee;
+mod mean;
+mod ramp;
+mod recorder;
+mod sample;
+mod schedule;
+mod search;
+mod unloaded;
 mod window;
 
-use self::{ceiling::Ceiling, knee::Knee};
-use crate::{call::Signal, time::Nanos};
+pub(crate) use self::sample::Sample;
+pub use self::{
+    deployment::{DeploymentLimit, Relayed},
+    recorder::{AdaptiveDemand, Samples},
+};
+use self::{
+    recorder::Recorder,
+    sample::{Bounds, Observation},
+    search::Search,
+};
+use crate::time::Nanos;
 
-/// One finished call.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
-    pub started: Nanos,
-    pub now: Nanos,
-    pub weight: usize,
-    /// The weight that was running when it ended, its own included.
-    pub in_flight: usize,
-    /// `None` if the permit was simply dropped.
-    pub signal: Option<Signal>,
-}
-
-impl Sample {
-    /// Whether `limit` left no room for another call like this one.
-    fn fills(&self, limit: usize) -> bool {
-        self.in_flight + self.weight > limit
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Bounds {
-    min: f64,
-    max: f64,
-}
-
-impl Bounds {
-    fn clamp(self, limit: f64) -> f64 {
-        limit.clamp(self.min, self.max)
-    }
-}
-
+/// One gate's adaptive limit.
 pub(crate) struct Adaptive {
-    bounds: Bounds,
-    ceiling: Ceiling,
-    knee: Knee,
-    limit: usize,
+    search: Search,
+    /// Set while the limit is the deployment's. The search then rests.
+    recorder: Option<Recorder>,
 }
 
 impl Adaptive {
     pub fn new(min: usize, max: usize) -> Self {
-        let bounds = Bounds { min: min as f64, max: max as f64 };
-        let mut adaptive = Self { bounds, ceiling: Ceiling::new(), knee: Knee::new(), limit: 0 };
-        adaptive.set_bounds(min, max);
-        adaptive
+        Self { search: Search::for_replica(Bounds::new(min, max)), recorder: None }
     }
 
     /// Keeps what has been learnt.
     pub fn set_bounds(&mut self, min: usize, max: usize) {
-        self.bounds = Bounds { min: min as f64, max: max as f64 };
-        self.update();
+        self.search.set_bounds(Bounds::new(min, max));
     }
 
+    /// Says how long after the Unix epoch the engine's time was zero. Replicas that agree on the
+    /// time of day dip together.
+    pub fn set_origin(&mut self, origin: Nanos) {
+        self.search.set_origin(origin);
+    }
+
+    /// There is none while the deployment's limit applies, since the store enforces that one.
+    #[inline]
     pub fn limit(&self) -> usize {
-        self.limit
+        if self.recorder.is_some() { usize::MAX } else { self.search.limit() }
     }
 
-    pub fn observe(&mut self, sample: Sample) {
-        self.ceiling.observe(&sample, self.bounds.clamp(self.knee.level()).round(), self.bounds);
-        self.knee.observe(&sample, self.limit, self.bounds);
-        self.update();
+    /// Learns from a call that has just ended. Returns whether the store should hear of it.
+    #[inline]
+    pub fn observe(&mut self, sample: Sample) -> bool {
+        if let Some(recorder) = &mut self.recorder {
+            return recorder.record(sample);
+        }
+        let filled = sample.fills(self.search.limit());
+        self.search.observe(&Observation { sample, filled, takes_effect: sample.now });
+        false
     }
 
-    fn update(&mut self) {
-        self.limit =
-            self.bounds.clamp(self.knee.limit().round().min(self.ceiling.limit())) as usize;
+    /// Gives up this gate's own limit, and records its calls for the deployment's instead.
+    pub fn follow_deployment(&mut self) {
+        self.recorder.get_or_insert_default();
+    }
+
+    pub fn demand(&self) -> AdaptiveDemand {
+        let recorder = self.recorder.as_ref();
+        AdaptiveDemand {
+            min: self.search.bounds().min as usize,
+            follows_deployment: recorder.is_some(),
+            has_samples: recorder.is_some_and(|recorder| !recorder.is_empty()),
+            is_urgent: recorder.is_some_and(Recorder::is_urgent),
+        }
+    }
+
+    /// The calls that have ended since it was last asked.
+    pub fn take_samples(&mut self, now: Nanos) -> Samples {
+        self.recorder.as_mut().map(|recorder| recorder.take(now)).unwrap_or_default()
     }
 }

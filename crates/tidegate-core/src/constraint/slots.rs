@@ -14,6 +14,10 @@ use crate::{
 pub(crate) struct Slots {
     configured: usize,
     adaptive: Option<Box<Adaptive>>,
+    /// The Unix time at which the engine's time was zero, for a limit that is or becomes adaptive.
+    origin: Nanos,
+    /// Whether the adaptive limit has samples of which the gate's supplier has not been told.
+    has_news: bool,
     /// Slots that count as taken, though no call at this gate holds them.
     withheld: usize,
     closed: bool,
@@ -22,6 +26,19 @@ pub(crate) struct Slots {
 impl Slots {
     pub fn withhold(&mut self, slots: usize) {
         self.withheld = slots;
+    }
+
+    pub fn set_origin(&mut self, origin: Nanos) {
+        self.origin = origin;
+        self.adaptive.iter_mut().for_each(|adaptive| adaptive.set_origin(origin));
+    }
+
+    pub fn adaptive(&mut self) -> Option<&mut Adaptive> {
+        self.adaptive.as_deref_mut()
+    }
+
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     pub fn close(&mut self) {
@@ -39,8 +56,9 @@ impl Constraint for Slots {
         self.configured = rules.limit;
         self.adaptive = rules.adaptive_min.map(|min| {
             let max = rules.limit.max(1);
-            let mut adaptive = learnt.unwrap_or_else(|| Box::new(Adaptive::new(min.min(max), max)));
-            adaptive.set_bounds(min.min(max), max);
+            let mut adaptive = learnt.unwrap_or_else(|| Box::new(Adaptive::new(min, max)));
+            adaptive.set_bounds(min, max);
+            adaptive.set_origin(self.origin);
             adaptive
         });
     }
@@ -72,8 +90,13 @@ impl Constraint for Slots {
     fn observe(&mut self, context: Context, hold: &Hold, signal: Option<Signal>) {
         if let (Some(adaptive), Some(started)) = (&mut self.adaptive, hold.since) {
             let Context { now, in_flight, .. } = context;
-            let (started, weight) = (started.get(), hold.weight);
-            adaptive.observe(Sample { started, now, weight, in_flight, signal });
+            // A call on its parent's slot is part of that call, unless it has met a refusal.
+            if hold.weight > 0 || signal == Some(Signal::Overloaded) {
+                let (started, weight) = (started.get(), hold.weight.max(1));
+                let in_flight = in_flight.max(weight);
+                self.has_news |=
+                    adaptive.observe(Sample { started, now, weight, in_flight, signal });
+            }
         }
     }
 

@@ -35,7 +35,7 @@ impl Engine {
     pub fn close(&mut self, id: LevelId) {
         let constraints = &mut self.tree[id].constraints;
         constraints.slots.close();
-        constraints.supply.iter_mut().for_each(|supply| supply.note_closed());
+        constraints.supply.iter_mut().for_each(|supply| supply.note_news());
         self.refuse_hopeless(id);
     }
 

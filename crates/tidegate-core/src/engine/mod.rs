@@ -19,6 +19,7 @@
 //!
 //! This file is what callers say to the engine. `dispatch` is the only part that moves a waiter.
 
+mod adapting;
 mod arrival;
 mod control;
 mod dispatch;
@@ -227,6 +228,7 @@ impl Engine {
             level.tally.count(Incident::ReleasedUnseen);
             level.lengths.guessed(now, hold);
             level.time_hold(now, hold);
+            level.show_constraints(now, hold, None);
         });
     }
 

@@ -173,7 +173,7 @@ impl Supply {
         Scope::Deployment
     }
 
-    pub(crate) fn note_closed(&mut self) {
+    pub(crate) fn note_news(&mut self) {
         self.news = true;
     }
 

@@ -28,7 +28,7 @@ else
     table.insert(state.replicas, 1, me)
   end
   me.seq, me.limit, me.lease, me.expires = report.seq, report.limit, report.lease, report.lease
-  me.tail, me.reprieved = nil, nil
+  me.tail, me.reprieved, me.configured = nil, nil, nil
   me.want, me.spare, me.need = report.want, report.spare, report.need
   -- Calls that outlived their lease still count. That allows their replica nothing by itself.
   me.held, me.running, me.nudged = report.held, report.running, nil
@@ -40,7 +40,8 @@ local reply = { replicas = 0, rank = 0, longest_lease = report.lease, forbidden 
 local lowest, highest = me and me.limit or math.huge, report.limit
 for _, replica in ipairs(state.replicas) do
   if not is_lost(replica) then
-    lowest, highest = math.min(lowest, replica.limit), math.max(highest, replica.limit)
+    local configured = replica.configured or replica.limit
+    lowest, highest = math.min(lowest, configured), math.max(highest, configured)
     reply.replicas = reply.replicas + 1
     reply.longest_lease = math.max(reply.longest_lease, replica.lease)
     reply.rank = reply.rank + (replica.id < report.id and 1 or 0)
@@ -49,7 +50,8 @@ end
 reply.limit, reply.highest_limit = math.min(lowest, highest), highest
 reply.recovering, reply.holders = state.recovery and state.recovery.cause, long_holders(state)
 
-local due = share_slots(state, me, reply.limit, reply)
+local limit, due_to_adapt = adapt(state, me, report, reply, now_ms)
+local due = share_slots(state, me, limit, reply)
 
 -- The replica may start calls in any of its slots for half a lease. If it is then lost, the last of
 -- those calls has to be given its time.
@@ -77,7 +79,7 @@ reply.pauses_seen = state.pauses
 local woken = {}
 for _, replica in ipairs(state.replicas) do
   local refunded = report.settled_ms < 0 and replica.waited
-  local is_due = due[replica] or paused or refunded or must_confirm(state, replica)
+  local is_due = due[replica] or due_to_adapt[replica] or paused or refunded or must_confirm(state, replica)
   if replica ~= me and is_due and not replica.nudged then
     replica.nudged, woken[#woken + 1] = 0, replica.id
   end

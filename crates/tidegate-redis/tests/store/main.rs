@@ -1,5 +1,6 @@
 //! Gates shared through real store processes. Each test's replicas are gates of one process.
 
+mod adaptive;
 mod chaos;
 mod connections;
 mod failures;

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{primed, server::Server};
 
-const STATE: &str = "tidegate:v1:{test}";
-const PARTS: [&str; 7] =
-    ["state", "recovery", "roll_call", "shares", "rates", "pauses", "exchange"];
+pub const STATE: &str = "tidegate:v1:{test}";
+const PARTS: [&str; 8] =
+    ["state", "recovery", "roll_call", "shares", "adaptive", "rates", "pauses", "exchange"];
 
 pub struct Caller {
     script: redis::Script,
@@ -18,7 +18,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    fn new(server: &Server) -> Self {
+    pub fn new(server: &Server) -> Self {
         let parts = PARTS.map(|part| {
             let path = format!("{}/src/script/{part}.lua", env!("CARGO_MANIFEST_DIR"));
             std::fs::read_to_string(path).unwrap()

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use tidegate::{Gate, Limit, PolicyKind, Signal};
-use tidegate_sim::{Arrivals, Change, Dependency, Fate, Load, Run, Scenario, nanos};
+use tidegate_sim::{Arrivals, Change, Dependency, Excess, Fate, Load, Run, Scenario, nanos};
 
 use crate::worlds::{
-    Score, World, awkward, extremes, interlude, ms, noisy, queues, refuses, saturated, secs,
-    shifted, standard,
+    Score, World, awkward, extremes, from_cold, highest_limit_after, interlude, ms, noisy, queues,
+    refuses, saturated, secs, shifted, standard, thrashes,
 };
 
 /// Keeps a debug build quick. The benchmark runs every world in full.
@@ -72,7 +72,67 @@ fn it_stays_within_a_quota_and_follows_a_drop_under_long_calls() {
 #[test]
 fn it_does_not_grow_while_callers_are_idle() {
     let world = with_load(saturated(queues(100, ms(50), 0.25), secs(600)), Arrivals::Poisson(20.0));
-    assert_eq!(world.run().unwrap().limits, [(0, 16)]);
+    let run = world.run().unwrap();
+    assert_eq!(run.limits[0], (0, 2));
+    assert!(run.limits.iter().all(|(_, limit)| *limit <= 2 * run.peak), "{:?}", run.limits);
+    assert!(run.peak < 12);
+}
+
+#[test]
+fn on_two_slots_it_is_within_twice_the_capacity_after_sixty_calls() {
+    for sigma in [0.0, 0.3] {
+        let time = secs(2);
+        for dependency in
+            [queues(2, time, sigma), refuses(2, time, sigma), thrashes(2, time, sigma, 0.9)]
+        {
+            for seed in 0..10 {
+                let highest = highest_limit_after(&Scenario { seed, ..from_cold(dependency) }, 60);
+                assert!(highest <= 4, "{highest} on seed {seed}, {dependency:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn failures_that_come_and_go_with_the_load_count_as_overload() {
+    for (error_latency, failing) in
+        [(Duration::from_micros(50), 0.0), (ms(1), 0.0), (ms(50), 0.0), (ms(1), 0.1)]
+    {
+        for (sigma, store) in [(0.0, None), (0.5, None), (0.5, Some(ms(1)))] {
+            let dependency = Dependency {
+                excess: Excess::Fail,
+                error_latency,
+                failing,
+                ..queues(8, ms(50), sigma)
+            };
+            let world = Scenario { store, length: secs(20), ..from_cold(dependency) };
+            let run = world.run().unwrap();
+
+            let highest = limits(&run, secs(5), secs(20)).into_iter().max().unwrap();
+            let score = Score::between(&world, &run, secs(5), secs(20));
+            assert!(highest <= 16 && score.throughput >= 0.8, "{highest}, {score:?}: {world:?}");
+        }
+    }
+}
+
+#[test]
+fn failures_that_come_whatever_the_load_cost_no_throughput() {
+    for failing in [0.02, 0.2, 0.5] {
+        let dependency = Dependency { failing, ..queues(20, ms(50), 0.25) };
+        let score = Score::of(&saturated(dependency, secs(60)));
+        assert!(score.meets_goal(), "{failing}: {score:?}");
+    }
+}
+
+#[test]
+fn bursts_of_failures_that_the_load_does_not_cause_cost_little() {
+    let dependency = queues(20, ms(50), 0.25);
+    let bursts = (1..40).map(|burst| secs(3 * burst));
+    let world = bursts.fold(saturated(dependency, secs(120)), |world, from| {
+        interlude(world, from, from + ms(700), Dependency { failing: 0.6, ..dependency })
+    });
+    let score = Score::of(&world);
+    assert!(score.meets_goal(), "{score:?}");
 }
 
 #[test]
@@ -115,13 +175,14 @@ fn a_long_overload_with_fast_errors_does_not_raise_it_and_a_lull_rejects_nobody(
 }
 
 #[test]
-fn errors_teach_it_nothing() {
+fn an_outage_of_errors_neither_raises_it_nor_leaves_it_low() {
     let dependency = queues(20, ms(50), 0.25);
     let broken = Dependency { failing: 1.0, ..dependency };
     let world = interlude(saturated(dependency, secs(30)), secs(10), secs(13), broken);
     let run = Scenario { limit_interval: ms(10), ..world.clone() }.run().unwrap();
 
-    assert_eq!(limits(&run, ms(10_200), secs(13)).len(), 1);
+    let before = limits(&run, secs(8), secs(10)).into_iter().max().unwrap();
+    assert!(limits(&run, secs(10), secs(13)).iter().all(|limit| *limit <= before));
     assert!(Score::between(&world, &run, secs(13), secs(30)).meets_goal());
 }
 

@@ -2,6 +2,8 @@
 
 mod adaptive;
 mod crowds;
+mod deployments;
 mod overload;
+mod replicas;
 mod simulator;
 mod worlds;

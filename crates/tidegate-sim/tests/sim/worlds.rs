@@ -34,6 +34,21 @@ pub fn saturated(dependency: Dependency, length: Duration) -> Scenario {
     Scenario { length, ..Scenario::new(Load::new(Arrivals::Callers(400)), dependency).behind(gate) }
 }
 
+/// A short run that records every change of the limit.
+pub fn from_cold(dependency: Dependency) -> Scenario {
+    let world = saturated(dependency, dependency.latency.mean() * 200);
+    Scenario { limit_interval: Duration::ZERO, ..world }
+}
+
+/// The highest limit from the end of this many calls to the end of the run.
+pub fn highest_limit_after(world: &Scenario, calls: usize) -> usize {
+    let run = world.run().unwrap();
+    let mut ends: Vec<_> = run.calls.iter().map(|call| call.ended).collect();
+    let from = *ends.select_nth_unstable(calls - 1).1;
+    let later = run.limits.iter().filter(|(at, _)| *at > from).map(|(_, limit)| *limit);
+    later.chain(run.limit_at(from)).max().unwrap()
+}
+
 /// The dependency is `during` from one time to another.
 pub fn interlude(
     mut world: Scenario,

@@ -110,10 +110,19 @@ async fn it_warns_of_a_queue_that_nobody_will_wait_out() {
 }
 
 #[tokio::test]
-async fn it_warns_of_adaptive_replicas_unless_the_dependency_refuses() {
-    let (lab, query) = (Lab::start().await, "a.limit=auto&a.replicas=3");
-    assert_eq!(warnings(&lab.run(query).await[0]), ["Replicas that adapt apart drift upward."]);
-    assert!(warnings(&lab.run(&format!("{query}&excess=refuse")).await[0]).is_empty());
+async fn it_warns_of_adaptive_replicas_only_where_they_need_a_store() {
+    let lab = Lab::start().await;
+    let warned = async |query: &str| {
+        let setups = lab.run(&format!("a.limit=auto&a.replicas=10&{query}")).await;
+        warnings(&setups[0]).join(" ")
+    };
+    assert_eq!(warned("capacity=40").await, "");
+    assert_eq!(warned("capacity=40&spread=wide&excess=refuse").await, "");
+    assert_eq!(
+        warned("capacity=40&spread=wide").await,
+        "Replicas that adapt apart see too few calls."
+    );
+    assert_eq!(warned("capacity=8").await, "Replicas that adapt apart cannot go low enough.");
 }
 
 #[tokio::test]

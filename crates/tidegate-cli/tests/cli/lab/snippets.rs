@@ -1,6 +1,6 @@
 //! What the lab gives to copy sets up the gate that it ran.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Lab;
 use crate::harness::Tidegate;
@@ -12,16 +12,18 @@ async fn snippet(query: &str, kind: &str) -> String {
     Lab::start().await.run(query).await[0]["snippets"][kind].as_str().unwrap().into()
 }
 
-fn assert_is_one_part(gate: &Value) {
+async fn assert_is_one_part(proxy: &Tidegate, name: &str) {
+    let gate = proxy.gate(name).await;
     let settings = ["limit", "adaptive", "max_wait_ms", "queue", "rate"].map(|name| &gate[name]);
-    assert_eq!(json!(settings), json!([6, true, 90_500, 7, "60/min"]));
+    assert_eq!(json!(settings), json!([2, true, 90_500, 7, "60/min"]));
+    proxy.logged("limit auto:1-6 ").await;
 }
 
 #[tokio::test]
 async fn the_command_starts_a_proxy() {
     let command = snippet(EVERYTHING, "command").await + " --listen 0 --admin 0";
     let proxy = Tidegate::start(&command.split(' ').skip(1).collect::<Vec<_>>());
-    assert_is_one_part(&proxy.gate("default").await);
+    assert_is_one_part(&proxy, "default").await;
 }
 
 #[tokio::test]
@@ -36,7 +38,7 @@ async fn the_toml_is_a_whole_config_file() {
     let listeners = "listen = \"127.0.0.1:0\"\nadmin = \"127.0.0.1:0\"\n".to_owned();
     std::fs::write(&file, listeners + &snippet(EVERYTHING, "toml").await).unwrap();
     let proxy = Tidegate::start(&["proxy", "--config", file.path().to_str().unwrap()]);
-    assert_is_one_part(&proxy.gate("backend").await);
+    assert_is_one_part(&proxy, "backend").await;
 }
 
 /// The code's gate, and its text.
@@ -73,5 +75,6 @@ async fn the_rust_compiles() {
     };
     assert_eq!(tokens(&snippet(EVERYTHING, "rust").await), tokens(code));
     assert_eq!(tokens(&snippet("", "rust").await), tokens(short));
-    assert_eq!((every_setting.stats().limit, shedding.stats().limit), (6, 4));
+    assert_eq!(every_setting.settings().limit, Some(tidegate::Limit::Adaptive { min: 1, max: 6 }));
+    assert_eq!(shedding.stats().limit, 4);
 }

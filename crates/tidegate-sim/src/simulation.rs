@@ -5,6 +5,7 @@ use std::{
     collections::BinaryHeap,
     pin::Pin,
     task::{Context, Poll, Waker},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use tidegate::{
@@ -14,8 +15,11 @@ use tokio::runtime::Runtime;
 
 use crate::{
     Arrivals, Call, Change, Fate, Keys, Nanos, Run, SECOND, Scenario, clock::Clock,
-    dependency::exponential, nanos, server::Server,
+    dependency::exponential, nanos, store::Store, workers::Workers,
 };
+
+/// Stands for the store among the numbers of the calls that are woken.
+const STORE: usize = usize::MAX;
 
 /// Events at one instant happen in this order, after the dependency's answers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,19 +34,20 @@ enum Event {
 
 /// What a call holds of its gate.
 enum Held {
-    Place(Waiter, Waker),
+    Waiter(Waiter, Waker),
     Permit(Box<Permit>),
 }
 
-pub(crate) struct Driver<'a> {
+pub(crate) struct Simulation<'a> {
     scenario: &'a Scenario,
     clock: Clock<'a>,
     events: BinaryHeap<Reverse<(Nanos, Event)>>,
-    /// Apart from the server's, so that the same calls arrive whatever the gate does with them.
+    /// Apart from the dependency's, so that the same calls arrive whatever the gate does with them.
     random: fastrand::Rng,
-    server: Server,
+    workers: Workers,
     held: Vec<Option<Held>>,
     gates: Vec<Gate>,
+    store: Option<Store>,
     waiting: usize,
     /// Whether a waiter could have a timer. If none can, the runtime need never be turned.
     has_timers: bool,
@@ -50,27 +55,42 @@ pub(crate) struct Driver<'a> {
     run: Run,
 }
 
-impl<'a> Driver<'a> {
+/// The replicas' gates, made at a time of day that the seed decides.
+fn build_gates(scenario: &Scenario) -> Result<Vec<Gate>, SettingError> {
+    let mut random = fastrand::Rng::with_seed(!scenario.seed);
+    let earliest = UNIX_EPOCH + Duration::from_nanos(random.u64(..1 << 60));
+    let gate = |(settings, seed): (&Settings, u64)| {
+        Gate::builder("simulated")
+            .settings(settings.clone())
+            .seed(scenario.seed ^ seed)
+            .time_of_day(earliest + scenario.clock_error.mul_f64(2.0 * random.f64()))
+            .build()
+    };
+    scenario.gates.iter().zip(0..).map(gate).collect()
+}
+
+impl<'a> Simulation<'a> {
     pub fn new(scenario: &'a Scenario, runtime: &'a Runtime) -> Result<Self, SettingError> {
         let mut random = fastrand::Rng::with_seed(scenario.seed);
-        let server = Server::new(scenario.dependency, random.fork());
-        let gate = |(settings, seed): (&Settings, u64)| {
-            Gate::builder("simulated").settings(settings.clone()).seed(scenario.seed ^ seed).build()
-        };
+        let workers = Workers::new(scenario.dependency, random.fork());
+        let (clock, gates) = (Clock::new(runtime), build_gates(scenario)?);
+        let store =
+            scenario.store.map(|round_trip| Store::new(&gates, round_trip, clock.waker(STORE)));
         let timed = |gate: &Settings| gate.policy != Some(PolicyKind::Block) || gate.rate.is_some();
         let changes = scenario.changes.iter().enumerate();
         let loads = scenario.loads.iter().enumerate();
         Ok(Self {
             scenario,
-            clock: Clock::new(runtime),
+            clock,
             events: (changes.map(|(index, (at, _))| (nanos(*at), Event::Change(index))))
                 .chain(loads.map(|(index, load)| (nanos(load.from), Event::Arrive(index))))
                 .map(Reverse)
                 .collect(),
             random,
-            server,
+            workers,
             held: Vec::new(),
-            gates: scenario.gates.iter().zip(0..).map(gate).collect::<Result<_, _>>()?,
+            gates,
+            store,
             waiting: 0,
             has_timers: scenario.gates.iter().any(timed)
                 || scenario.loads.iter().any(|load| load.states_deadline),
@@ -86,14 +106,16 @@ impl<'a> Driver<'a> {
                 self.poll(call);
             }
             self.note_limit();
-            let answer = self.server.next_answer();
+            let answer = self.workers.next_answer();
             let event_at = self.events.peek().map_or(Nanos::MAX, |next| next.0.0);
             let next = answer.map_or(event_at, |(at, ..)| at.min(event_at));
+            let exchange_at = self.store.as_ref().map_or(Nanos::MAX, Store::due);
+            let next = next.min(exchange_at);
             if self.has_timers
                 && self.waiting > 0
                 && let Some(call) = self.clock.run_timers(next.min(end))
             {
-                self.server.advance(self.clock.now());
+                self.workers.advance(self.clock.now());
                 self.poll(call);
                 continue;
             }
@@ -101,15 +123,17 @@ impl<'a> Driver<'a> {
                 break;
             }
             self.clock.jump(next);
-            self.server.advance(next);
+            self.workers.advance(next);
             if let Some((_, call, signal)) = answer.filter(|(at, ..)| *at == next) {
                 self.answer(call, signal);
+            } else if let Some(store) = self.store.as_mut().filter(|_| exchange_at == next) {
+                store.exchange(next);
             } else if let Some(Reverse((_, event))) = self.events.pop() {
                 self.handle(event);
             }
         }
         let length = self.run.calls.iter().map(|call| call.ended.max(call.finished)).max();
-        Run { peak: self.server.peak, length: length.unwrap_or(0), ..self.run }
+        Run { peak: self.workers.peak, length: length.unwrap_or(0), ..self.run }
     }
 
     fn schedule(&mut self, after: Nanos, event: Event) {
@@ -120,10 +144,10 @@ impl<'a> Driver<'a> {
         match event {
             Event::Change(index) => match self.scenario.changes[index].1 {
                 Change::Becomes(dependency) => {
-                    self.server.is = dependency;
-                    self.server.start_work();
+                    self.workers.dependency = dependency;
+                    self.workers.start_work();
                 }
-                Change::DropsEverything => self.server.drop_everything(),
+                Change::DropsEverything => self.workers.drop_everything(),
             },
             Event::GiveUp(call) => self.give_up(call),
             Event::Arrive(load) | Event::CallAgain(load)
@@ -153,7 +177,7 @@ impl<'a> Driver<'a> {
             started: None,
             ended: nanos(self.scenario.length),
             finished: 0,
-            work: self.server.is.latency.draw(&mut self.random),
+            work: self.workers.dependency.latency.draw(&mut self.random),
             over_capacity: false,
             fate: Fate::Unfinished,
         });
@@ -166,7 +190,7 @@ impl<'a> Driver<'a> {
             Keys::Among(keys) => Some(self.random.u64(..keys)),
             Keys::Unique => Some(id as u64),
         };
-        let Some(replica) = id.checked_rem(self.gates.len()) else { return self.start(id) };
+        let Some(replica) = self.replica_of(id) else { return self.start(id) };
         let mut request = self.gates[replica].request();
         if let Some(key) = key {
             request = request.key((u128::from(key) << 64 | load as u128).to_le_bytes());
@@ -178,15 +202,23 @@ impl<'a> Driver<'a> {
             Ok(Turn::Now(permit)) => self.decided(id, Ok(permit)),
             Err(rejected) => self.decided(id, Err(rejected)),
             Ok(Turn::Later(waiter)) => {
-                self.held[id] = Some(Held::Place(waiter, self.clock.waker(id)));
+                self.held[id] = Some(Held::Waiter(waiter, self.clock.waker(id)));
                 self.waiting += 1;
                 self.poll(id);
             }
         }
     }
 
+    /// There is none if the scenario has no gates.
+    fn replica_of(&self, id: usize) -> Option<usize> {
+        let chosen = self.scenario.loads[self.run.calls[id].load].replica;
+        chosen.unwrap_or(id).checked_rem(self.gates.len())
+    }
+
     fn poll(&mut self, id: usize) {
-        if let Some(Held::Place(waiter, waker)) = &mut self.held[id]
+        if let Some(store) = self.store.as_mut().filter(|_| id == STORE) {
+            store.notify(self.clock.now());
+        } else if let Some(Held::Waiter(waiter, waker)) = &mut self.held[id]
             && let Poll::Ready(decision) = Pin::new(waiter).poll(&mut Context::from_waker(waker))
         {
             self.held[id] = None;
@@ -212,12 +244,14 @@ impl<'a> Driver<'a> {
         let call = &mut self.run.calls[id];
         call.started = Some(self.clock.now());
         call.finished = call.ended;
-        call.over_capacity = self.server.is_full();
-        self.server.accept(id, call.work);
+        call.over_capacity = self.workers.is_full();
+        self.workers.accept(id, call.work);
     }
 
     fn answer(&mut self, id: usize, signal: Signal) {
-        self.server.answer(id);
+        if !self.workers.answer(id) {
+            return;
+        }
         self.run.calls[id].finished = self.clock.now();
         if let Some(Held::Permit(permit)) = self.held[id].take() {
             permit.report(signal);
@@ -235,13 +269,13 @@ impl<'a> Driver<'a> {
             return;
         }
         self.end(id, Fate::GaveUp, 0);
-        let gate = id.checked_rem(self.gates.len()).map(|replica| &self.scenario.gates[replica]);
+        let gate = self.replica_of(id).map(|replica| &self.scenario.gates[replica]);
         if self.run.calls[id].started.is_none() {
             self.held[id] = None;
             self.waiting -= 1;
         } else if gate.is_none_or(|gate| gate.on_abandon == Some(Abandon::Cancel)) {
             self.held[id] = None;
-            if self.server.is.stops_when_cancelled && self.server.remove(id) {
+            if self.workers.dependency.stops_when_cancelled && self.workers.remove(id) {
                 self.run.calls[id].finished = self.clock.now();
             }
         }
@@ -265,7 +299,8 @@ impl<'a> Driver<'a> {
             return;
         }
         self.limit_due = now.saturating_add(nanos(self.scenario.limit_interval));
-        let limit = self.gates.iter().map(|gate| gate.stats().limit).sum();
+        let apart = || self.gates.iter().map(|gate| gate.stats().limit).sum();
+        let limit = self.store.as_ref().map_or_else(apart, Store::limit);
         if self.run.limit_at(now) != Some(limit) {
             self.run.limits.push((now, limit));
         }
