@@ -1,17 +1,46 @@
 //! A gate's figures, for the `metrics` crate's recorder.
 
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
+
 use metrics::{counter, gauge};
 
-use crate::Gate;
+use crate::{Gate, holders::Holders};
+
+/// The gates that have exported figures, by name and in the order in which they first did. A gate is
+/// known by its list of holders, which lasts as long as it does.
+static EXPORTERS: Mutex<BTreeMap<String, Vec<Weak<Holders>>>> = Mutex::new(BTreeMap::new());
+
+/// The gate's name, and a number after it if another living gate has exported under that name.
+fn label(gate: &Gate) -> String {
+    let mut exporters = EXPORTERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let (name, own) = (gate.name(), Arc::downgrade(&gate.core().holders));
+    let known = exporters.get(name).and_then(|all| all.iter().position(|it| it.ptr_eq(&own)));
+    let index = known.unwrap_or_else(|| {
+        let is_gone = |gate: &Weak<Holders>| gate.strong_count() == 0;
+        exporters.retain(|_, namesakes| !namesakes.iter().all(is_gone));
+        let namesakes = exporters.entry(name.into()).or_default();
+        let index = namesakes.iter().position(is_gone).unwrap_or(namesakes.len());
+        namesakes.resize(namesakes.len().max(index + 1), Weak::new());
+        namesakes[index] = own;
+        index
+    });
+    if index == 0 { name.into() } else { format!("{name}-{}", index + 1) }
+}
 
 impl Gate {
     /// Writes [`stats`](Self::stats) to the [`metrics`] recorder, labelled `gate`.
+    ///
+    /// The label is the gate's name. Gates that share a name, as those of [`Gate::new`] do, are kept
+    /// apart as `NAME`, `NAME-2` and so on, in the order in which they first export.
     ///
     /// Admissions pay nothing for this: call it just before
     /// each scrape, or from a timer. The names start with `tidegate_`.
     pub fn export_metrics(&self) {
         let stats = self.stats();
-        let gate = [("gate", stats.name.clone())];
+        let gate = [("gate", label(self))];
         let with = |name, value: &str| [gate[0].clone(), (name, value.to_owned())];
 
         for (name, value) in [

@@ -90,3 +90,26 @@ fn stats_are_exported_as_metrics() {
     assert_eq!(*value("tidegate_in_flight", "default"), DebugValue::Gauge(2.0.into()));
     assert_eq!(*value("tidegate_rejected_total", "full"), DebugValue::Counter(1));
 }
+
+#[cfg(feature = "metrics")]
+#[test]
+fn gates_that_share_a_name_export_apart() {
+    use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+
+    let limits = |gates: &[&Gate]| {
+        let recorder = DebuggingRecorder::new();
+        metrics::with_local_recorder(&recorder, || gates.iter().for_each(|it| it.export_metrics()));
+        let all = recorder.snapshotter().snapshot().into_vec().into_iter();
+        let limits = all.filter(|(key, ..)| key.key().name() == "tidegate_limit");
+        let show = |(key, _, _, value): (metrics_util::CompositeKey, _, _, _)| {
+            let DebugValue::Gauge(limit) = value else { panic!("{value:?}") };
+            format!("{}={limit}", key.key().labels().next().unwrap().value())
+        };
+        limits.map(show).collect::<Vec<_>>()
+    };
+    let twin = |limit| Gate::builder("twin").limit(limit).build().unwrap();
+    let (first, second) = (twin(1), twin(2));
+    assert_eq!(limits(&[&first, &second, &first.clone()]), ["twin=1", "twin-2=2"]);
+    drop(first);
+    assert_eq!(limits(&[&second, &twin(3)]), ["twin-2=2", "twin=3"]);
+}
