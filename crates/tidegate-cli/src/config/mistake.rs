@@ -87,6 +87,8 @@ impl Flaw {
         let value = code.split_once('=').map_or("", |(_, value)| value.trim_start());
         let message = if code.contains(['“', '”', '‘', '’', '„']) {
             "these quotes are curly: use plain \" instead"
+        } else if code.trim_start().starts_with("```") {
+            "this line is from Markdown: take it out, and the like of it at the end"
         } else if code.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
             "this line has a non-breaking space: use a plain one"
         } else if value.starts_with('"') && value.contains('\\') {

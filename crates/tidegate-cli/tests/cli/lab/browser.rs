@@ -25,3 +25,9 @@ async fn the_lab_works_in_chromium() {
 async fn the_dashboard_works_in_chromium() {
     pass("tests/browser/dashboard.test.js").await;
 }
+
+#[tokio::test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+async fn a_page_in_chromium_reads_its_rejection_only_if_the_upstream_allows_it() {
+    pass("tests/browser/cors.test.js").await;
+}
