@@ -36,6 +36,8 @@ mod lengths;
 mod level;
 mod loan;
 mod nesting;
+#[cfg(feature = "http")]
+pub mod problem;
 mod queue;
 mod ranking;
 mod rejected;
@@ -60,7 +62,8 @@ pub use rejected::{Reason, Rejected, Scope};
 #[cfg(feature = "serde")]
 pub use settings::text;
 pub use settings::{
-    Abandon, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate, Rules, SettingError, Settings,
+    Abandon, DEFAULT_CALL_TIMEOUT, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate, Rules,
+    SettingError, Settings,
 };
 pub use stats::{ByReason, Stats};
 pub use time::{NEVER, Nanos, nanos};

@@ -1,7 +1,9 @@
 //! What becomes of a running call whose caller has left.
 //!
-//! The call and its permit move into a task, which returns the permit when the work is seen to
-//! end. Where it cannot be seen, the permit returns after a bounded time and that is counted.
+//! Seeing is better than guessing, so the call and its permit move into a task that watches for the
+//! end of the work. A stream is watched only until its pace is known, and is then closed: its
+//! server stops within two more writes. Where neither can be seen, the gate's rule for unseen work
+//! says how long the slot is held, and when a call that is still watched counts as hung.
 
 use std::{
     future::poll_fn,
@@ -11,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use http::Response;
 use http_body::Body;
 use tidegate::{Abandon, Permit};
 use tokio::{
@@ -20,75 +23,64 @@ use tokio::{
 };
 
 use crate::{
-    GateBody, Payload,
+    GateBody, Payload, ReadAhead,
     body::Held,
-    running::{Call, Slot},
+    running::{Call, Slot, Work},
 };
-
-/// How long a call may run on after its caller left, on a gate that sets no `call_timeout`.
-///
-/// It is how long the openai and anthropic packages wait, whose calls are among the longest.
-pub const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Most unread bodies are whole answers that are already on their way. Reading on for this long,
 /// and this many bytes, sees them end and keeps their connection.
 const LAST_LOOK: Duration = Duration::from_millis(20);
 const LAST_LOOK_BYTES: usize = 1 << 20;
 
-/// The bounds of the linger: a round trip across the world, and as long as a slot can be spared
-/// for a stream that has probably stopped.
-const SHORTEST_LINGER: Duration = Duration::from_millis(250);
-const LONGEST_LINGER: Duration = Duration::from_secs(5);
+/// A stream with no steady pace is given this long after its last write to make another. A model
+/// on a small processor still writes a token in less.
+const NEXT_WRITE: Duration = Duration::from_secs(2);
 
-/// Until a stream shows its pace, this gap gives it a linger of a second.
-const UNKNOWN_GAP: Duration = Duration::from_millis(400);
+/// The longest linger of a stream that may be idle, and so may have no work behind it to wait for.
+const LONGEST_IDLE_LINGER: Duration = Duration::from_secs(5);
 
-/// How far apart a stream's writes are. Boxed, as it would swell every response and few are streams.
-#[derive(Default)]
-pub(crate) struct Pace(Option<Box<Writes>>);
+/// A silence shorter than this is no sign that a call is idle or hung.
+const TELLING_SILENCE: Duration = Duration::from_secs(60);
 
-struct Writes {
-    last: Instant,
-    /// The longest recent gap. It decays, so that a slow first token is soon forgotten.
-    gap: Duration,
+/// How often a watched call is compared with the gate's other calls, whose lengths may change.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+/// The bounds on watching a call whose caller has left.
+#[derive(Clone, Copy)]
+struct Watch {
+    since: Instant,
+    longest: Duration,
 }
 
-impl Pace {
-    pub fn start(&mut self) {
-        self.0 = Some(Box::new(Writes { last: Instant::now(), gap: UNKNOWN_GAP }));
+/// A call is watched no longer: it is hung, or the time for it is up.
+struct GaveUp;
+
+impl Watch {
+    /// `None` if the gate says that the work stops with its caller.
+    fn start(permit: &Permit) -> Option<Self> {
+        (permit.on_abandon() != Abandon::Cancel)
+            .then(|| Self { since: Instant::now(), longest: permit.call_timeout() })
     }
 
-    pub fn tick(&mut self) {
-        let Some(writes) = &mut self.0 else { return self.start() };
-        let now = Instant::now();
-        **writes = Writes { last: now, gap: (now - writes.last).max(writes.gap * 3 / 4) };
+    /// The same for a call that may be a subscription, which would never be seen to end. It is
+    /// watched for as long as its slot would have been held unseen.
+    fn of_subscription(self, permit: &Permit) -> Self {
+        let usual = self.since.elapsed() + permit.unseen_for().max(TELLING_SILENCE);
+        Self { longest: self.longest.min(usual), ..self }
     }
 
-    /// The first write to a closed socket succeeds and the second fails: two gaps, and a margin.
-    fn linger(self) -> Duration {
-        let gap = self.0.map_or(UNKNOWN_GAP, |writes| writes.gap.max(writes.last.elapsed()));
-        (gap * 5 / 2).clamp(SHORTEST_LINGER, LONGEST_LINGER)
+    fn time_left(self) -> Duration {
+        self.longest.saturating_sub(self.since.elapsed())
     }
-}
 
-/// The gate's settings at the moment when a caller left.
-struct Terms {
-    drain: bool,
-    call_timeout: Duration,
-}
-
-/// Counts the call as abandoned. `None` means that it is to be cancelled.
-fn leave(permit: &Permit) -> Option<Terms> {
-    permit.note_abandoned();
-    terms(permit)
-}
-
-fn terms(permit: &Permit) -> Option<Terms> {
-    let settings = permit.settings();
-    (settings.on_abandon != Some(Abandon::Cancel)).then(|| Terms {
-        drain: settings.on_abandon == Some(Abandon::Drain),
-        call_timeout: settings.call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
-    })
+    /// How long to wait for the call before asking this again.
+    fn next_look(self, permit: &Permit) -> Result<Duration, GaveUp> {
+        // A permit that a very busy gate did not time never ages, but it is as old as this watch.
+        let untimed = self.since.elapsed().saturating_sub(permit.age());
+        let wait = permit.hung_in().saturating_sub(untimed).min(self.time_left());
+        if wait.is_zero() { Err(GaveUp) } else { Ok(wait.min(LOOK_AGAIN)) }
+    }
 }
 
 /// Without a runtime nothing can drive the call, so it is dropped.
@@ -101,51 +93,113 @@ fn detach(task: impl Future<Output = ()> + Send + 'static) {
 /// The caller left before the response's head.
 #[cold]
 pub(crate) fn call<B: Payload, E: 'static>(call: Pin<Box<dyn Call<B, E>>>, slot: Slot<E>) {
-    let Some(mut terms) = leave(&slot.permit) else {
+    let permit = slot.work.permit().expect("a running call has its permit");
+    permit.note_abandoned();
+    let Some(watch) = Watch::start(permit) else {
         // The work stops first, and then its slot is free.
         drop(call);
         return;
     };
-    detach(async move {
-        let left = Instant::now();
-        let body = match timeout(terms.call_timeout, call).await {
-            Ok(result) => slot.answered(result).ok().map(|response| response.into_body()),
-            Err(_) => return slot.permit.release_unseen(),
-        };
-        if let Some(body) = body {
-            terms.call_timeout = terms.call_timeout.saturating_sub(left.elapsed());
-            Unread::new(body).see_out(terms).await;
+    if let Work::Handler(task) = &slot.work {
+        task.caller_left();
+    }
+    // A gRPC stream need not send its head until it has a message.
+    let for_head = if slot.kind.is_grpc() { watch.of_subscription(permit) } else { watch };
+    detach(Unanswered { call, slot }.see_out(for_head, watch));
+}
+
+/// A call that nobody waits for. If it is dropped, the work goes before its slot does.
+struct Unanswered<B: Payload, E> {
+    call: Pin<Box<dyn Call<B, E>>>,
+    slot: Slot<E>,
+}
+
+impl<B: Payload, E: 'static> Unanswered<B, E> {
+    /// `answer` is `None` if the call was aborted.
+    fn end(
+        self,
+        answer: Option<Result<Response<ReadAhead<B>>, E>>,
+    ) -> Option<Response<GateBody<B>>> {
+        drop(self.call);
+        match answer {
+            Some(result) => self.slot.answered(result).ok(),
+            None => Some(self.slot.aborted()),
         }
-    });
+    }
+
+    async fn see_out(mut self, for_head: Watch, watch: Watch) {
+        while let Some(Ok(wait)) = self.slot.work.permit().map(|it| for_head.next_look(it)) {
+            let answer = poll_fn(|cx| self.slot.work.poll(self.call.as_mut(), cx));
+            let response = match timeout(wait, answer).await {
+                Ok(answer) => self.end(answer),
+                Err(_) => continue,
+            };
+            if let Some(body) = response.map(Response::into_body) {
+                Unread::new(body).see_out(watch).await;
+            }
+            return;
+        }
+        match self.slot.work {
+            Work::Forwarded(permit) => {
+                drop(self.call);
+                permit.release_unseen();
+            }
+            // It loses its slot, and is left to run for what remains of the watch.
+            Work::Handler(mut task) => {
+                task.end().into_iter().for_each(Permit::release_unseen);
+                let rest = poll_fn(|cx| task.poll(self.call.as_mut(), cx));
+                let _ = timeout(for_head.time_left(), rest).await;
+            }
+        }
+    }
 }
 
 /// The caller left in the middle of the response's body.
 #[cold]
 pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
     unread.skip_what_is_in_memory();
-    if let Some(terms) = unread.0.held().and_then(|held| leave(&held.permit)) {
-        detach(unread.see_out(terms));
+    let Some(held) = unread.0.held() else { return };
+    held.permit.note_abandoned();
+    if let Some(watch) = Watch::start(&held.permit) {
+        detach(unread.see_out(watch));
     }
 }
 
-/// The client beneath us gave up on the call and closed its connection.
+/// The client beneath us gave up on a body, and closed its connection.
 #[cold]
-pub(crate) fn lost_call(permit: Permit) {
-    if let Some(terms) = leave(&permit) {
-        detach(linger(permit, Pace::default(), terms.call_timeout));
+pub(crate) fn timed_out_body(held: Held) {
+    if !held.is_abandoned {
+        held.permit.note_abandoned();
+    }
+    if let Some(watch) = Watch::start(&held.permit) {
+        detach(after_close(held, watch));
     }
 }
 
-/// Our side broke a body off, so its error does not show that the work has ended.
+/// A body failed after its caller had left. That may be the leaving's own doing, so the server is
+/// given time to notice.
 #[cold]
-pub(crate) fn lost_body(Held { permit, pace, is_abandoned, .. }: Held) {
-    if let Some(terms) = if is_abandoned { terms(&permit) } else { leave(&permit) } {
-        detach(linger(permit, pace, terms.call_timeout));
+pub(crate) fn broken_body(held: Held) {
+    if let Some(watch) = Watch::start(&held.permit) {
+        let time = held.pace.linger().min(LONGEST_IDLE_LINGER);
+        detach(linger(held.permit, time, watch));
     }
 }
 
-async fn linger(permit: Permit, pace: Pace, at_most: Duration) {
-    sleep(pace.linger().min(at_most)).await;
+/// Returns the permit of a stream that has been closed, once its server has stopped.
+async fn after_close(Held { permit, pace, may_be_idle, .. }: Held, watch: Watch) {
+    if may_be_idle && pace.silence().is_some() {
+        linger(permit, pace.linger().min(LONGEST_IDLE_LINGER), watch).await;
+    } else if pace.is_steady() {
+        linger(permit, pace.linger(), watch).await;
+    } else {
+        permit.hold_unseen();
+    }
+}
+
+async fn linger(permit: Permit, time: Duration, watch: Watch) {
+    permit.note_running();
+    sleep(time.min(watch.time_left())).await;
     permit.release_unseen();
 }
 
@@ -166,30 +220,72 @@ impl<B: Payload> Unread<B> {
         }
     }
 
-    /// Reads to the end, or until `bytes` have come.
-    async fn discard(&mut self, mut bytes: usize) {
-        while self.0.is_under_way() && bytes > 0 {
-            // A body that is always ready must not keep the timer from being looked at.
-            consume_budget().await;
-            let frame = poll_fn(|cx| Pin::new(&mut self.0).poll_frame(cx)).await;
-            let read = frame.and_then(|frame| Some(frame.ok()?.data_ref()?.len()));
-            bytes = bytes.saturating_sub(read.unwrap_or(0).max(1));
+    /// The permit and the pace, until the body has been seen to end.
+    fn under_way(&mut self) -> Option<&Held> {
+        self.0.is_under_way().then(|| self.0.held().map(|held| &*held))?
+    }
+
+    /// Reads until the body ends, `bytes` have come or `time` has passed.
+    async fn discard(&mut self, mut bytes: usize, time: Duration) {
+        let reading = async {
+            while self.0.is_under_way() && bytes > 0 {
+                // A body that is always ready must not keep the timer from being looked at.
+                consume_budget().await;
+                let frame = poll_fn(|cx| Pin::new(&mut self.0).poll_frame(cx)).await;
+                let read = frame.and_then(|frame| Some(frame.ok()?.data_ref()?.len()));
+                bytes = bytes.saturating_sub(read.unwrap_or(0).max(1));
+            }
+        };
+        let _ = timeout(time, reading).await;
+    }
+
+    async fn see_out(mut self, watch: Watch) {
+        self.discard(LAST_LOOK_BYTES, LAST_LOOK).await;
+        let Some(held) = self.under_way() else { return };
+        let watched = match held.permit.on_abandon() {
+            Abandon::Drain => self.drain(watch).await,
+            _ => self.learn_pace(watch).await,
+        };
+        let is_under_way = self.0.is_under_way();
+        let held = std::mem::take(&mut self.0).close();
+        match (held.filter(|_| is_under_way), watched) {
+            (Some(held), Ok(())) => after_close(held, watch).await,
+            (Some(held), Err(GaveUp)) => held.permit.release_unseen(),
+            (None, _) => {}
         }
     }
 
-    async fn see_out(mut self, terms: Terms) {
-        let (time, bytes) = if terms.drain {
-            (terms.call_timeout, usize::MAX)
-        } else {
-            (LAST_LOOK, LAST_LOOK_BYTES)
-        };
-        let _ = timeout(time, self.discard(bytes)).await;
-        let body = std::mem::take(&mut self.0);
-        if body.is_under_way()
-            && let Some(held) = body.close()
-        {
-            linger(held.permit, held.pace, terms.call_timeout.saturating_sub(time)).await;
+    async fn drain(&mut self, watch: Watch) -> Result<(), GaveUp> {
+        while let Some(held) = self.under_way() {
+            let is_writing = held.pace.silence().is_some_and(|silence| silence < TELLING_SILENCE);
+            let left = watch.time_left();
+            let wait = match watch.next_look(&held.permit) {
+                Err(GaveUp) if is_writing && !left.is_zero() => LOOK_AGAIN.min(left),
+                wait => wait?,
+            };
+            self.discard(usize::MAX, wait).await;
         }
+        Ok(())
+    }
+
+    /// Reads until the stream has begun, and on until it has shown its pace or fallen silent.
+    async fn learn_pace(&mut self, watch: Watch) -> Result<(), GaveUp> {
+        let for_first_write = match self.under_way() {
+            Some(held) if held.may_be_idle => watch.of_subscription(&held.permit),
+            _ => watch,
+        };
+        while let Some(held) = self.under_way().filter(|held| held.pace.silence().is_none()) {
+            let wait = for_first_write.next_look(&held.permit)?;
+            self.discard(1, wait).await;
+        }
+        while let Some(held) = self.under_way().filter(|held| !held.pace.is_steady()) {
+            let wait = NEXT_WRITE.saturating_sub(held.pace.silence().unwrap_or_default());
+            match wait.min(watch.time_left()) {
+                Duration::ZERO => break,
+                wait => self.discard(1, wait).await,
+            }
+        }
+        Ok(())
     }
 }
 

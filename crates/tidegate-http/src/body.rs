@@ -12,9 +12,9 @@ use http_body::{Body, Frame, SizeHint};
 use tidegate::{Permit, Reason, Signal};
 
 use crate::{
-    Payload, ReadAhead, Unseen,
-    abandon::{self, Pace},
+    Payload, ReadAhead, Unseen, abandon,
     feedback::{is_clients_timeout, signal_of_trailers},
+    pace::Pace,
 };
 
 /// Who made a response.
@@ -29,6 +29,8 @@ pub enum Origin {
     DeadlinePassed,
     /// The layer: a timeout header could not be read.
     BadTimeout,
+    /// The layer: [`Gate::shutdown`](tidegate::Gate::shutdown) aborted the handler.
+    Aborted,
 }
 
 /// The body of a response that came through a [`GateLayer`](crate::GateLayer).
@@ -54,30 +56,42 @@ pub(crate) struct Held {
     /// reached its `Content-Length` without polling it to its end.
     left: u64,
     pub pace: Pace,
+    /// Whether a silence may mean that the server has nothing to do, as in a subscription or an
+    /// answer whose length was known. Otherwise it is taken to be working.
+    pub may_be_idle: bool,
     /// Once its caller has left, an error may be that leaving's own doing.
     pub is_abandoned: bool,
 }
 
 impl Held {
     #[inline]
-    pub fn new(permit: Permit, signal: Signal, response: &Response<impl Body>) -> Self {
+    pub fn new(
+        permit: Permit,
+        signal: Signal,
+        response: &Response<impl Body>,
+        may_be_idle: bool,
+    ) -> Self {
         let stated = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         let left = response.body().size_hint().exact().or_else(stated);
-        let mut pace = Pace::default();
-        if left.is_none() {
-            pace.start();
-        }
         Self {
             permit,
             signal: Some(signal),
             left: left.unwrap_or(u64::MAX),
-            pace,
+            pace: Pace::default(),
+            may_be_idle: may_be_idle || left.is_some(),
             is_abandoned: false,
         }
     }
 
     pub fn upgraded(permit: Permit) -> Self {
-        Self { permit, signal: None, left: 0, pace: Pace::default(), is_abandoned: false }
+        Self {
+            permit,
+            signal: None,
+            left: 0,
+            pace: Pace::default(),
+            may_be_idle: true,
+            is_abandoned: false,
+        }
     }
 
     /// Takes note of what `body` gave, and says whether that was its end.
@@ -200,8 +214,11 @@ impl<B: Payload> Body for GateBody<B> {
                     permit.release_unseen();
                 }
             }
-            Poll::Ready(Some(Err(error))) if held.is_abandoned || is_clients_timeout(error) => {
-                this.held.take().into_iter().for_each(abandon::lost_body);
+            Poll::Ready(Some(Err(error))) if is_clients_timeout(error) => {
+                this.held.take().into_iter().for_each(abandon::timed_out_body);
+            }
+            Poll::Ready(Some(Err(_))) if held.is_abandoned => {
+                this.held.take().into_iter().for_each(abandon::broken_body);
             }
             Poll::Ready(next) if held.ends_with(next.as_ref(), body) => this.release(),
             _ => {}

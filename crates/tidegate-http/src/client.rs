@@ -11,17 +11,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Extensions, Method};
+use http::Extensions;
 use http_body::{Body, Frame, SizeHint};
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, Result};
-use tidegate::{Gate, Rejected, Turn};
+use tidegate::{Gate, Permit, Rejected, Turn};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::{
-    GateBody, Pauses,
+    GateBody, Pauses, StillRunning,
     deadline::Deadline,
-    running::{Running, Slot},
+    running::{CallKind, Running, Slot, Work},
 };
 
 type Classify = dyn Fn(&Request, tidegate::Request) -> Option<tidegate::Request> + Send + Sync;
@@ -79,8 +79,8 @@ impl GateMiddleware {
     /// body.
     ///
     /// Set it here or on the request, and not on the `reqwest::Client`. The client's own timeout
-    /// closes the connection beneath the middleware, which then cannot see the work end and returns
-    /// the permit a second later.
+    /// closes the connection beneath the middleware, which then cannot see the work end and must
+    /// hold the slot for as long as such calls last.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -116,9 +116,8 @@ impl GateMiddleware {
             stated.pass_on(request.headers_mut());
         }
 
-        let is_head = request.method() == Method::HEAD;
-        let gave_up = |error: &Error| error.is_timeout() && !error.is_connect();
-        let slot = Slot { permit, is_head, gave_up };
+        let kind = CallKind::of(request.method(), request.headers());
+        let slot = Slot { work: Work::Forwarded(permit), kind, may_run_on };
         let sent = execute(self.client.clone(), request, extensions.clone());
         let running = Running::new(sent, Some(slot), Some(self.pauses));
         let mut response = match ends.into_iter().chain(stated.map(|s| s.answer_by())).min() {
@@ -173,6 +172,12 @@ pub fn rejection(error: &Error) -> Option<&Rejected> {
         }),
         Error::Reqwest(_) => None,
     }
+}
+
+/// Whether the client's own timeout closed the connection, or it was lost while the server worked.
+fn may_run_on(error: &Error, permit: &Permit) -> bool {
+    let was_lost = || error.is_request() && StillRunning::if_lost_after(permit.age()).is_some();
+    !error.is_connect() && (error.is_timeout() || was_lost())
 }
 
 /// The request's extensions, on their way back to the middleware before this one.

@@ -112,6 +112,8 @@ pub struct Deadline {
     arrived: Instant,
     /// Indexed by `Header`.
     stated: [Option<Duration>; 4],
+    /// The layer's own timeout, which is passed on in no header.
+    own: Option<Duration>,
 }
 
 impl Deadline {
@@ -141,7 +143,18 @@ impl Deadline {
                 }
             }
         }
-        Ok(stated.iter().any(Option::is_some).then(|| Self { arrived: Instant::now(), stated }))
+        Ok(stated.iter().any(Option::is_some).then(|| Self {
+            arrived: Instant::now(),
+            stated,
+            own: None,
+        }))
+    }
+
+    /// `stated`, bounded by a `timeout` of our own as well.
+    pub(crate) fn at_most(stated: Option<Self>, timeout: Option<Duration>) -> Option<Self> {
+        let Some(timeout) = timeout else { return stated };
+        let none = || Self { arrived: Instant::now(), stated: [None; 4], own: None };
+        Some(Self { own: Some(timeout.min(LONGEST)), ..stated.unwrap_or_else(none) })
     }
 
     /// When the caller stops waiting for the response's head.
@@ -151,14 +164,16 @@ impl Deadline {
             Header::Stainless => timeout + SECOND,
             _ => timeout,
         };
-        self.arrived + self.headers().map(latest).min().unwrap_or(LONGEST)
+        self.arrived + self.headers().map(latest).chain(self.own).min().unwrap_or(LONGEST)
     }
 
     /// Bounds the call's wait at the gate.
     pub fn bound(&self, call: tidegate::Request) -> tidegate::Request {
+        // It ends with the head, so it says nothing of how long a stream may last.
+        let call = self.own.into_iter().fold(call, tidegate::Request::start_within);
         self.headers().fold(call, |call, (header, timeout)| match header.is_for_hops() {
             true => call.timeout(timeout),
-            false => call.max_wait(timeout),
+            false => call.start_within(timeout),
         })
     }
 

@@ -1,6 +1,6 @@
-//! What an answer teaches an adaptive limit.
+//! What an answer says of its call: how it went, and whether its work has ended.
 
-use std::{any::Any, error::Error, fmt};
+use std::{any::Any, error::Error, fmt, iter::successors, time::Duration};
 
 use http::{HeaderMap, Response};
 use tidegate::Signal;
@@ -10,8 +10,8 @@ use crate::{Wire, header::GRPC_STATUS, hints::says_slow_down, wire::code};
 /// The status with which Anthropic says that it is overloaded.
 pub(crate) const OVERLOADED: u16 = 529;
 
-/// How a service says that it gave up on work that may still be running: as an extension of its
-/// response or, in a `Box<dyn Error + Send + Sync>`, as the error of its body.
+/// How a service says that it has waited as long as it should for work that never ended: as an
+/// extension of its response or, in a `Box<dyn Error + Send + Sync>`, as the error of its body.
 ///
 /// The permit returns at once, and is counted in [`tidegate::Stats::released_unseen`].
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,32 @@ impl fmt::Display for Unseen {
 }
 
 impl Error for Unseen {}
+
+/// A response extension by which a service says that it answered without seeing its work end, as
+/// after a timeout of its own.
+///
+/// The slot is then held for as long as such calls last: see [`tidegate::Permit::hold_unseen`].
+#[derive(Clone, Copy, Debug)]
+pub struct StillRunning;
+
+impl StillRunning {
+    /// What to make of a connection that closed with no answer, this long after the call was sent.
+    ///
+    /// Within a second the server has refused the call, or its close has crossed the call on the
+    /// wire. Later it had the call, and what closed may only have been a hop on the way.
+    pub fn if_lost_after(lasted: Duration) -> Option<Self> {
+        (lasted >= Duration::from_secs(1)).then_some(Self)
+    }
+}
+
+/// Whether a service failed because tower's or tokio's timeout dropped its work.
+pub(crate) fn is_services_timeout(error: &dyn Any) -> bool {
+    use tokio::time::error::Elapsed;
+    let boxed = error.downcast_ref::<Box<dyn Error + Send + Sync>>();
+    let mut causes = successors(boxed.map(|it| &**it as &dyn Error), |cause| (*cause).source());
+    error.is::<Elapsed>()
+        || causes.any(|cause| cause.is::<tower::timeout::error::Elapsed>() || cause.is::<Elapsed>())
+}
 
 /// Whether a body failed because the client that reads it stopped waiting.
 pub(crate) fn is_clients_timeout(_error: &dyn Any) -> bool {

@@ -7,9 +7,10 @@ use http::{
     header::{DATE, RETRY_AFTER},
 };
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
+use tidegate_core::problem::RETRY_AFTER_MS;
 
 use crate::{
-    header::{GRPC_PUSHBACK, RETRY_AFTER_MS, scaled, seconds, text},
+    header::{GRPC_PUSHBACK, scaled, seconds, text},
     vendors,
 };
 

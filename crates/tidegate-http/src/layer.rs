@@ -1,13 +1,13 @@
 //! The layer and its settings.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, request::Parts};
 use tidegate::{Gate, Order, Rejected, Request};
 use tower_layer::Layer;
 
-use crate::{GateService, Pauses, spread::Spread};
+use crate::{GateService, Pauses};
 
 type Classify = dyn Fn(&Parts, Request) -> Option<Request> + Send + Sync;
 type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
@@ -23,9 +23,14 @@ type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
 /// the openai and anthropic packages send: see [`Deadline`](crate::Deadline). A call that has no
 /// response by then gets a 504 while it keeps its permit.
 ///
+/// A handler is a gated task: [`tidegate::current`] gives it its caller's deadline and says whether
+/// that caller has left, the gate lists it among its [holders](Gate::holders), and
+/// [`Gate::shutdown`] aborts it.
+///
 /// It needs a tokio runtime with timers enabled.
+#[derive(Clone)]
 #[must_use]
-pub struct GateLayer(Spread<Config>);
+pub struct GateLayer(Arc<Config>);
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -33,19 +38,28 @@ pub(crate) struct Config {
     pub classify: Option<Arc<Classify>>,
     pub render: Option<Arc<Render>>,
     pub pauses: Option<Pauses>,
+    pub timeout: Option<Duration>,
+    pub is_forwarding: bool,
 }
 
 impl GateLayer {
     /// A layer over this gate, which other code may share.
     pub fn new(gate: Gate) -> Self {
-        Self(Spread::new(Config { gate, classify: None, render: None, pauses: None }))
+        Self(Arc::new(Config {
+            gate,
+            classify: None,
+            render: None,
+            pauses: None,
+            timeout: None,
+            is_forwarding: false,
+        }))
     }
 
     /// A cap for a server: `limit` requests run, and up to 1,024 more wait for up to 30 s.
     ///
     /// They go in arrival order until callers are seen giving up, and then newest first, so that an
     /// overloaded server does not spend itself on answers that come too late. The gate's name is
-    /// `edge`.
+    /// `edge`; for another, give [`new`](Self::new) a gate with [`Order::Auto`].
     ///
     /// # Panics
     ///
@@ -94,16 +108,30 @@ impl GateLayer {
         self.set(|config| config.pauses = Some(pauses))
     }
 
+    /// Gives each request this long, for its wait and its response's head together. One that is
+    /// still running by then gets a 504, and keeps its slot until it ends.
+    ///
+    /// Use this, or put a timeout layer outside this one. A timeout inside drops the handler while
+    /// its work may go on, so the gate can only hold the slot for as long as such calls usually last.
+    ///
+    /// ```
+    /// let layer = tidegate_http::GateLayer::edge(64).timeout(std::time::Duration::from_secs(5));
+    /// ```
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|config| config.timeout = Some(timeout))
+    }
+
+    /// Says that the service only sends each call on to another server, as a proxy or an HTTP client
+    /// does. A hung call is then dropped, which closes its connection, where a handler would be left
+    /// to run. Nor is a call a gated task, which spares it that cost.
+    pub fn forwarding(self) -> Self {
+        self.set(|config| config.is_forwarding = true)
+    }
+
     fn set(self, change: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::clone(&self.0);
         change(&mut config);
-        Self(Spread::new(config))
-    }
-}
-
-impl Clone for GateLayer {
-    fn clone(&self) -> Self {
-        Self(self.0.share())
+        Self(Arc::new(config))
     }
 }
 
@@ -112,7 +140,7 @@ impl<S> Layer<S> for GateLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> GateService<S> {
-        GateService { inner, config: self.0.share() }
+        GateService { inner, config: self.0.clone() }
     }
 }
 
@@ -120,6 +148,7 @@ impl fmt::Debug for GateLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("GateLayer").field("gate", self.gate()))
             .field("pauses", &self.0.pauses)
+            .field("timeout", &self.0.timeout)
             .finish_non_exhaustive()
     }
 }

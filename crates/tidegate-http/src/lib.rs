@@ -10,7 +10,13 @@
 //!
 //! let app: Router = Router::new().route("/", get(async || "hello")).layer(GateLayer::edge(64));
 //! ```
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `axum` | `IntoResponse` for [`tidegate::Rejected`]. The layer works with axum without it |
+//! | `reqwest` | `GateMiddleware`. It turns on none of reqwest's own features, so TLS is yours to choose |
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod abandon;
 mod body;
@@ -22,28 +28,26 @@ mod header;
 mod hints;
 mod hosts;
 mod layer;
+mod pace;
 mod pause;
-mod problem;
 mod read_ahead;
 mod running;
 mod service;
-mod spread;
 mod vendors;
 mod wire;
 
-pub use abandon::DEFAULT_CALL_TIMEOUT;
 pub use body::{GateBody, Origin};
 #[cfg(feature = "reqwest")]
 pub use client::{GateMiddleware, rejection};
 pub use deadline::{BadTimeout, Deadline};
-pub use feedback::{Unseen, signal_of_head};
+pub use feedback::{StillRunning, Unseen, signal_of_head};
 pub use hints::retry_hint;
 pub use hosts::{AllowedHosts, HostPattern};
 pub use layer::GateLayer;
 pub use pause::{Pause, Pauses};
-pub use problem::Problem;
 pub use read_ahead::{Payload, ReadAhead};
 pub use service::{GateFuture, GateService};
+pub use tidegate_core::{DEFAULT_CALL_TIMEOUT, problem::Problem};
 pub use wire::Wire;
 
 #[cfg(all(doctest, feature = "reqwest"))]

@@ -6,21 +6,84 @@ use std::{
 };
 
 use futures_util::{FutureExt, TryFutureExt};
-use http::{Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body;
-use tidegate::{Permit, Signal};
+use tidegate::{HostedTask, Permit, Signal};
 
 use crate::{
-    GateBody, Pause, Pauses, Payload, ReadAhead, Unseen, abandon, body::Held,
-    feedback::signal_of_head,
+    GateBody, Origin, Pause, Pauses, Payload, ReadAhead, StillRunning, Unseen, Wire, abandon,
+    body::Held, feedback::signal_of_head,
 };
 
-/// A permit, and what is needed to make sense of its call's result.
+/// What a request's head says of how its answer will come.
+#[derive(Clone, Copy)]
+pub(crate) struct CallKind {
+    is_head: bool,
+    is_get: bool,
+    wire: Wire,
+}
+
+impl CallKind {
+    #[inline]
+    pub fn of(method: &Method, headers: &HeaderMap) -> Self {
+        let wire = if method == Method::POST { Wire::of(headers) } else { Wire::Http };
+        Self { is_head: method == Method::HEAD, is_get: method == Method::GET, wire }
+    }
+
+    pub fn is_grpc(self) -> bool {
+        self.wire != Wire::Http
+    }
+}
+
+/// What an admitted call is, with its permit.
+pub(crate) enum Work {
+    /// A request to another server. Dropping it closes a connection.
+    Forwarded(Permit),
+    /// A handler in this process.
+    Handler(HostedTask),
+}
+
+impl Work {
+    /// `None` for a handler whose task has ended.
+    pub fn permit(&self) -> Option<&Permit> {
+        match self {
+            Self::Forwarded(permit) => Some(permit),
+            Self::Handler(task) => task.permit(),
+        }
+    }
+
+    /// Polls the call. Gives `None` if the gate's shutdown has aborted it.
+    #[inline]
+    pub fn poll<F: Future + ?Sized>(
+        &mut self,
+        call: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<F::Output>> {
+        match self {
+            Self::Forwarded(_) => call.poll(cx).map(Some),
+            Self::Handler(task) => task.poll(call, cx),
+        }
+    }
+
+    /// The permit, unless a handler's child still runs on it, and what the handler has reported.
+    #[inline]
+    fn end(self) -> (Option<Permit>, Option<Signal>) {
+        match self {
+            Self::Forwarded(permit) => (Some(permit), None),
+            Self::Handler(mut task) => {
+                let reported = task.signal();
+                (task.end(), reported)
+            }
+        }
+    }
+}
+
+/// A call's permit, and what is needed to make sense of its result.
 pub(crate) struct Slot<E> {
-    pub permit: Permit,
-    pub is_head: bool,
-    /// Whether an error means that our side stopped waiting, so that the work may go on.
-    pub gave_up: fn(&E) -> bool,
+    pub work: Work,
+    pub kind: CallKind,
+    /// Whether the work may go on after this error.
+    pub may_run_on: fn(&E, &Permit) -> bool,
 }
 
 impl<E> Slot<E> {
@@ -30,25 +93,32 @@ impl<E> Slot<E> {
         self,
         result: Result<Response<ReadAhead<B>>, E>,
     ) -> Result<Response<GateBody<B>>, E> {
-        let Self { permit, is_head, gave_up } = self;
+        let Self { work, kind, may_run_on } = self;
+        let is_handler = matches!(work, Work::Handler(_));
+        let (Some(permit), reported) = work.end() else { return ungated(result) };
         let mut response = match result {
             Ok(response) => response,
             Err(error) => {
-                if gave_up(&error) {
-                    abandon::lost_call(permit);
+                if may_run_on(&error, &permit) {
+                    give_up(permit);
                 } else {
-                    permit.report(Signal::Failed);
+                    permit.report(reported.unwrap_or(Signal::Failed));
                 }
                 return Err(error);
             }
         };
-        let signal = signal_of_head(&response);
+        let signal = reported.unwrap_or_else(|| signal_of_head(&response));
         Pause::apply(&mut response, &permit);
-        let has_no_body = is_head
+        let has_no_body = kind.is_head
             || response.body().is_end_stream()
             || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        // This is how tower-http's timeout answers, once it has dropped the handler.
+        let timed_out = is_handler && response.status() == StatusCode::REQUEST_TIMEOUT;
         let held = if response.extensions().get::<Unseen>().is_some() {
             permit.release_unseen();
+            None
+        } else if timed_out || response.extensions().get::<StillRunning>().is_some() {
+            give_up(permit);
             None
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             Some(Held::upgraded(permit))
@@ -56,10 +126,33 @@ impl<E> Slot<E> {
             permit.report(signal);
             None
         } else {
-            Some(Held::new(permit, signal, &response))
+            Some(Held::new(permit, signal, &response, kind.is_get || kind.is_grpc()))
         };
         Ok(response.map(|body| GateBody::new(body, held)))
     }
+
+    /// Gives the permit back, once the call has been dropped for a shutdown, and tells its caller.
+    #[cold]
+    pub fn aborted<B: Payload>(self) -> Response<GateBody<B>> {
+        self.work.end().0.into_iter().for_each(|permit| permit.report(Signal::Failed));
+        let detail = "the server shut down while the call was running";
+        let response = self.kind.wire.error(StatusCode::SERVICE_UNAVAILABLE, detail);
+        response.map(|bytes| GateBody::own(bytes, Origin::Aborted))
+    }
+}
+
+#[inline]
+fn ungated<B: Payload, E>(
+    result: Result<Response<ReadAhead<B>>, E>,
+) -> Result<Response<GateBody<B>>, E> {
+    result.map(|response| response.map(|body| GateBody::new(body, None)))
+}
+
+/// Something beneath the gate stopped waiting for the call, whose work may go on.
+#[cold]
+fn give_up(permit: Permit) {
+    permit.note_abandoned();
+    permit.hold_unseen();
 }
 
 /// The future of a response, as a task can take it over.
@@ -103,14 +196,19 @@ impl<B: Payload, E> Future for Running<B, E> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Taken out while it is polled: a panic then ends the call instead of abandoning it.
         let mut call = self.call.take().expect("a call was polled after it had completed");
-        let Poll::Ready(result) = call.as_mut().poll(cx) else {
+        let polled = match &mut self.slot {
+            Some(slot) => slot.work.poll(call.as_mut(), cx),
+            None => call.as_mut().poll(cx).map(Some),
+        };
+        let Poll::Ready(result) = polled else {
             self.call = Some(call);
             return Poll::Pending;
         };
         drop(call);
-        Poll::Ready(match self.slot.take() {
-            Some(slot) => slot.answered(result),
-            None => result.map(|response| response.map(|body| GateBody::new(body, None))),
+        Poll::Ready(match (self.slot.take(), result) {
+            (Some(slot), Some(result)) => slot.answered(result),
+            (Some(slot), None) => Ok(slot.aborted()),
+            (None, result) => ungated(result.expect("only a gated call is aborted")),
         })
     }
 }

@@ -4,21 +4,22 @@ use std::{
     fmt,
     future::poll_fn,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
-use tidegate::{Permit, Rejected, Turn, Waiter};
-use tokio::time::timeout_at;
+use http::{Request, Response, StatusCode};
+use tidegate::{HostedTask, Permit, Rejected, Turn, Waiter};
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use crate::{
     GateBody, Origin, Payload, Wire,
     deadline::{BadTimeout, Deadline},
+    feedback::is_services_timeout,
     layer::Config,
-    running::{Running, Slot},
-    spread::Spread,
+    running::{CallKind, Running, Slot, Work},
 };
 
 type Answer<B, E> = Result<Response<GateBody<B>>, E>;
@@ -27,7 +28,7 @@ type Answer<B, E> = Result<Response<GateBody<B>>, E>;
 #[derive(Clone)]
 pub struct GateService<S> {
     pub(crate) inner: S,
-    pub(crate) config: Spread<Config>,
+    pub(crate) config: Arc<Config>,
 }
 
 impl<S, R, B> Service<Request<R>> for GateService<S>
@@ -52,11 +53,14 @@ where
     #[inline]
     fn call(&mut self, request: Request<R>) -> Self::Future {
         let config = &*self.config;
-        if config.classify.is_some() || Deadline::is_stated(request.headers()) {
-            return self.call_on_terms(request);
+        if config.classify.is_some()
+            || config.timeout.is_some()
+            || Deadline::is_stated(request.headers())
+        {
+            return self.call_described(request);
         }
         match config.gate.join() {
-            Ok(Turn::Now(permit)) => self.start(request, Some(permit)),
+            Ok(Turn::Now(permit)) => self.start(request, Some(permit), None),
             turn => self.take_turn(request, turn, None),
         }
     }
@@ -87,7 +91,7 @@ where
 impl<S> GateService<S> {
     /// Out of line, since each branch that moves a request adds copies of it to the plain path.
     #[inline(never)]
-    fn call_on_terms<R: Send + 'static, B: Payload>(
+    fn call_described<R: Send + 'static, B: Payload>(
         &mut self,
         request: Request<R>,
     ) -> GateFuture<B, S::Error>
@@ -100,8 +104,8 @@ impl<S> GateService<S> {
             None => Some(config.gate.request()),
         };
         let request = Request::from_parts(head, body);
-        let Some(call) = call else { return self.start(request, None) };
-        match Deadline::of(request.headers()) {
+        let Some(call) = call else { return self.start(request, None, None) };
+        match Deadline::of(request.headers()).map(|it| Deadline::at_most(it, config.timeout)) {
             Ok(None) => self.take_turn(request, call.join(), None),
             Ok(Some(deadline)) => {
                 self.take_turn(request, deadline.bound(call).join(), Some(deadline))
@@ -162,10 +166,10 @@ impl<S> GateService<S> {
     where
         S: Inner<R, B>,
     {
-        let Some(deadline) = deadline else { return self.start(request, Some(permit)) };
+        let Some(deadline) = deadline else { return self.start(request, Some(permit), None) };
         let wire = Wire::for_request(request.uri(), request.headers());
         let answer_by = deadline.answer_by();
-        let running = self.start(request, Some(permit));
+        let running = self.start(request, Some(permit), Some(answer_by));
         GateFuture::boxed(async move {
             timeout_at(answer_by, running).await.unwrap_or_else(|_| {
                 let detail = "the deadline passed while the call was running";
@@ -180,11 +184,12 @@ impl<S> GateService<S> {
         &mut self,
         request: Request<R>,
         permit: Option<Permit>,
+        deadline: Option<Instant>,
     ) -> GateFuture<B, S::Error>
     where
         S: Inner<R, B>,
     {
-        let slot = permit.map(|permit| self.config.slot(permit, &request));
+        let slot = permit.map(|permit| self.config.slot(permit, &request, deadline));
         let pauses = self.config.pauses;
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
@@ -206,9 +211,19 @@ impl<S> GateService<S> {
 
 impl Config {
     #[inline]
-    fn slot<R, E>(&self, permit: Permit, request: &Request<R>) -> Slot<E> {
-        let is_head = request.method() == Method::HEAD;
-        Slot { permit, is_head, gave_up: |_| false }
+    fn slot<R, E: 'static>(
+        &self,
+        permit: Permit,
+        request: &Request<R>,
+        deadline: Option<Instant>,
+    ) -> Slot<E> {
+        let kind = CallKind::of(request.method(), request.headers());
+        let may_run_on = |error: &E, _: &Permit| is_services_timeout(error);
+        let work = match self.is_forwarding {
+            true => Work::Forwarded(permit),
+            false => Work::Handler(HostedTask::new(permit, deadline)),
+        };
+        Slot { work, kind, may_run_on }
     }
 
     fn refuse<R, B: Payload>(

@@ -1,21 +1,17 @@
 //! The one place where a rejection, or an error of our own, becomes a response.
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri,
-    header::{CONTENT_TYPE, RETRY_AFTER},
-};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tidegate::{Reason, Rejected};
+use tidegate_core::problem::{self, ErrorForm, REASON};
 
 use crate::{
-    header::{GRPC_PUSHBACK, GRPC_STATUS, RETRY_AFTER_MS},
-    problem::{self, hint_ms, status},
+    header::{GRPC_PUSHBACK, GRPC_STATUS},
     vendors,
 };
 
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-const REASON: HeaderName = HeaderName::from_static("tidegate-reason");
 
 /// What gRPC escapes in a message, beside everything outside ASCII.
 const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -74,22 +70,16 @@ impl Wire {
     /// Over gRPC it is `RESOURCE_EXHAUSTED`, or `UNAVAILABLE` for a closed gate or a lost store,
     /// or `DEADLINE_EXCEEDED`. Both carry `Tidegate-Reason` and say when to come back.
     pub fn rejection(self, rejected: &Rejected) -> Response<Bytes> {
-        let (reason, hint) = (rejected.reason(), hint_ms(rejected));
-        let mut response;
-        if let Self::Http | Self::Ollama = self {
-            let body = problem::of_rejection(rejected, self == Self::Ollama);
-            response = problem_response(status(reason), body);
-            if let Some(ms) = hint {
-                response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
-                response.headers_mut().insert(RETRY_AFTER_MS, ms.into());
-            }
-        } else {
-            response = self.trailers_only(grpc_code(reason), &rejected.to_string());
-            // A negative pushback means "never". A closed gate sends none: another replica may serve.
-            let never = (reason == Reason::TooLarge).then_some(HeaderValue::from_static("-1"));
-            if let Some(pushback) = hint.map(HeaderValue::from).or(never) {
-                response.headers_mut().insert(GRPC_PUSHBACK, pushback);
-            }
+        if let Some(form) = self.error_form() {
+            return problem::rejection(rejected, form);
+        }
+        let reason = rejected.reason();
+        let mut response = self.trailers_only(grpc_code(reason), &rejected.to_string());
+        let hint = rejected.retry_after().and_then(|wait| u64::try_from(wait.as_millis()).ok());
+        // A negative pushback means "never". A closed gate sends none: another replica may serve.
+        let never = (reason == Reason::TooLarge).then_some(HeaderValue::from_static("-1"));
+        if let Some(pushback) = hint.map(HeaderValue::from).or(never) {
+            response.headers_mut().insert(GRPC_PUSHBACK, pushback);
         }
         response.headers_mut().insert(REASON, HeaderValue::from_static(reason.as_str()));
         response
@@ -97,11 +87,8 @@ impl Wire {
 
     /// A failure that is not a rejection, such as a 502 or a 504, in the same form.
     pub fn error(self, status: StatusCode, detail: &str) -> Response<Bytes> {
-        if let Self::Http | Self::Ollama = self {
-            return problem_response(
-                status,
-                problem::of_error(status, detail, self == Self::Ollama),
-            );
+        if let Some(form) = self.error_form() {
+            return problem::error(status, detail, form);
         }
         let code = match status.as_u16() {
             400 => code::INVALID_ARGUMENT,
@@ -113,6 +100,15 @@ impl Wire {
             _ => code::UNKNOWN,
         };
         self.trailers_only(code, detail)
+    }
+
+    /// `None` for gRPC, which has no body for an error.
+    fn error_form(self) -> Option<ErrorForm> {
+        match self {
+            Self::Http => Some(ErrorForm::Object),
+            Self::Ollama => Some(ErrorForm::Text),
+            Self::Grpc | Self::GrpcWeb => None,
+        }
     }
 
     fn trailers_only(self, code: &'static str, message: &str) -> Response<Bytes> {
@@ -134,14 +130,4 @@ fn grpc_code(reason: Reason) -> &'static str {
         Reason::Deadline => code::DEADLINE_EXCEEDED,
         _ => code::RESOURCE_EXHAUSTED,
     }
-}
-
-fn problem_response(status: StatusCode, json: Vec<u8>) -> Response<Bytes> {
-    let mut response = Response::new(json.into());
-    *response.status_mut() = status;
-    // A rejection's four headers, and the few that a server or proxy adds.
-    *response.headers_mut() = HeaderMap::with_capacity(6);
-    let content_type = HeaderValue::from_static("application/problem+json");
-    response.headers_mut().insert(CONTENT_TYPE, content_type);
-    response
 }

@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     future::ready,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::{FutureExt, future::Either};
@@ -13,7 +13,7 @@ use http::{
     header::{HOST, LOCATION},
 };
 use tidegate::Signal;
-use tidegate_http::{Pause, Wire, signal_of_head};
+use tidegate_http::{Pause, StillRunning, Wire, signal_of_head};
 
 use crate::{
     Body, ForwardError, caller,
@@ -72,13 +72,14 @@ impl Forward {
             Needs::Nothing
         };
         prepare(&to, from, preserves_host, &mut request, needs);
+        let sent_at = Instant::now();
         to.client.send(request, needs, silence).then(move |sent| {
             let finished = sent.and_then(|mut it| finish(&to, &mut it, needs).map(|()| it));
             let mut response = match finished {
                 Ok(response) => response,
                 Err(error) => {
                     to.counters.failed(&to.route.upstream, &error);
-                    return Either::Left(ready(Ok(error.on(wire).response())));
+                    return Either::Left(ready(Ok(own_answer(error.on(wire), sent_at))));
                 }
             };
             if is_from_page {
@@ -94,6 +95,16 @@ impl Forward {
             Either::Left(ready(Ok(response)))
         })
     }
+}
+
+fn own_answer(error: ForwardError, sent_at: Instant) -> Response<Body> {
+    let mut response = error.response();
+    if error.failure() == Failure::Closed
+        && let Some(mark) = StillRunning::if_lost_after(sent_at.elapsed())
+    {
+        response.extensions_mut().insert(mark);
+    }
+    response
 }
 
 /// Leaves the pause that a refusal calls for among its extensions, for the gate's layer to apply.

@@ -143,7 +143,7 @@ impl Destination {
             let limit = gate.stats().limit.clamp(1, MOST_PREFLIGHTS);
             let preflights = Gate::builder("preflights").limit(limit).build();
             let preflights = preflights.expect("the name and the limit are valid");
-            (preflights.clone(), GateLayer::new(preflights))
+            (preflights.clone(), GateLayer::new(preflights).forwarding())
         });
         Some(layer)
     }
@@ -152,7 +152,10 @@ impl Destination {
 fn layer(gate: Gate, route: Arc<Route>) -> GateLayer {
     // Not the call's own path, which may hold a secret.
     let path = route.matcher.path.to_string();
-    GateLayer::new(gate).classify(move |head, call| {
+    // The lengths of calls are learnt for each route, and for its reads apart from its writes.
+    let kinds = [false, true].map(|is_read| Key::from(format!("{is_read} {path}")));
+    GateLayer::new(gate).forwarding().classify(move |head, call| {
+        let call = call.kind(kinds[usize::from(head.method.is_safe())]);
         let label = [head.method.as_str(), " ", &path].concat();
         let caller = Caller::of(&route, &head.uri, &head.headers);
         Some(caller.describe(call.weight(route.weight)).label(label))

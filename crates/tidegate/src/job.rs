@@ -146,7 +146,10 @@ impl Job {
 
     /// Ends a job whose host kept `permit`. It is given back unless a child is running on it.
     pub(crate) fn end_hosted(&self, mut permit: Permit) -> Option<Permit> {
-        self.core.holders.remove(self.holder);
+        // A labelled permit stays listed while the host goes on to use it.
+        if let Some(label) = self.core.holders.remove(self.holder) {
+            permit.list(label, self.location);
+        }
         let mut state = self.lock();
         state.ended = true;
         if let Some(Slot::Hosted(_, hold)) = state.slot.take() {

@@ -8,7 +8,7 @@ mod values;
 use std::{fmt, time::Duration};
 
 pub(crate) use rules::Pace;
-pub use rules::{MAX_LIMIT, Rules};
+pub use rules::{DEFAULT_CALL_TIMEOUT, MAX_LIMIT, Rules};
 pub use values::{Abandon, Limit, Order, Policy, PolicyKind, Rate};
 
 /// A gate's settings as data. What is `None` takes its default; only `limit` is required,

@@ -12,7 +12,7 @@ pub const MAX_LIMIT: usize = 1_000_000_000;
 /// Under the 60 s at which most HTTP clients and load balancers give up.
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(30);
 /// The longest that the model APIs let one call run.
-const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(600);
+pub const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(600);
 /// Takes a burst far larger than common limits, in a few megabytes.
 const DEFAULT_QUEUE: usize = 1024;
 /// Timers tick once a millisecond and fire late under load. A burst of this much of the rate lets

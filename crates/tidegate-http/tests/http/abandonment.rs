@@ -71,13 +71,11 @@ async fn impatient_callers_do_not_raise_the_peak() {
 
 #[tokio::test(start_paused = true)]
 async fn a_running_call_is_finished_cancelled_or_capped_as_the_gate_says() {
-    let forever = ms(86_400_000);
     for (layer, lasts, expected) in [
         (layer(|gate| gate), ms(1000), (ms(900), 1, 0)),
         (layer(|gate| gate.on_abandon(Abandon::Cancel)), ms(1000), (ms(0), 1, 0)),
         (layer(|gate| gate.call_timeout(ms(300))), ms(1000), (ms(300), 1, 1)),
-        (layer(|gate| gate.call_timeout(Duration::MAX)), forever, (forever - ms(100), 1, 0)),
-        (layer(|gate| gate), forever, (DEFAULT_CALL_TIMEOUT, 1, 1)),
+        (layer(|gate| gate.call_timeout(Duration::MAX)), ms(500_000), (ms(499_900), 1, 0)),
     ] {
         let dependency = Dependency::new();
         timeout(ms(100), call(&slow(&layer, &dependency, lasts), &[])).await.unwrap_err();
@@ -87,13 +85,23 @@ async fn a_running_call_is_finished_cancelled_or_capped_as_the_gate_says() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_handler_that_never_ends_is_dropped_at_the_default_call_timeout() {
+    let (layer, dependency) = (layer(|gate| gate), Dependency::new());
+    timeout(ms(100), call(&slow(&layer, &dependency, ms(86_400_000)), &[])).await.unwrap_err();
+    // With no history, that is also the age at which it is hung.
+    assert_eq!(aftermath(&layer).await, (DEFAULT_CALL_TIMEOUT - ms(100), 1, 1));
+    sleep(ms(101)).await;
+    assert_eq!(dependency.counts().running, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cut_stream_keeps_its_permit_until_the_server_has_stopped() {
     for (gap, read) in [(5, 50), (200, 0), (200, 1), (200, 20), (450, 0), (1500, 3)] {
         let (layer, dependency) = (layer(|gate| gate), Dependency::new());
         leave_after(&events(&layer, &dependency, usize::MAX, ms(gap)), read).await;
         let (linger, abandoned, unseen) = aftermath(&layer).await;
         assert_eq!((dependency.counts().running, abandoned, unseen), (0, 1, 1), "{gap} {read}");
-        let longest = if read < 20 { 1020 } else { 270 }.max(gap * 3);
+        let longest = if read < 3 { gap * 6 } else { gap * 3 }.max(270);
         assert!(linger <= ms(longest), "{gap} {read}: {linger:?}");
     }
 }
@@ -123,8 +131,15 @@ async fn a_stream_that_begins_after_its_caller_left_is_closed() {
         }
     });
     timeout(ms(100), call(&service, &[])).await.unwrap_err();
-    chunks.closed().await;
-    assert_eq!(aftermath(&layer).await, (ms(1000), 1, 1));
+    let writing = async {
+        while chunks.send(Ok("event".into())).await.is_ok() {
+            sleep(ms(100)).await;
+        }
+    };
+    timeout(ms(1000), writing).await.unwrap();
+    let (linger, abandoned, unseen) = aftermath(&layer).await;
+    assert_eq!((abandoned, unseen), (1, 1));
+    assert!((ms(100)..=ms(250)).contains(&linger), "{linger:?}");
 }
 
 #[tokio::test(start_paused = true)]

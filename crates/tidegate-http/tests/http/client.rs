@@ -129,18 +129,16 @@ async fn a_timeout_covers_the_wait_and_the_body() {
     assert_eq!(rejection(&waiter).unwrap().reason(), Reason::Deadline);
     assert!(silent.bytes().await.unwrap_err().is_timeout());
     let chunks = server.streams.lock().unwrap().remove(0);
-    chunks.closed().await;
+    while chunks.send(Ok("late".into())).await.is_ok() {}
 }
 
 #[tokio::test]
-async fn the_clients_own_timeout_is_counted_as_unseen() {
+async fn the_clients_own_timeout_holds_the_slot_for_as_long_as_a_call_may_last() {
     let (server, gate) = (Server::start().await, Gate::new(1));
     let hasty = http_client().timeout(ms(50)).build().unwrap();
     let client = GateMiddleware::new(gate.clone(), hasty).into_client();
     assert!(client.get(server.at("/work")).send().await.unwrap_err().is_timeout());
-    assert_eq!(gate.stats().in_flight, 1);
-    gate.idle().await;
-    assert_eq!(gate.stats().released_unseen, 1);
+    assert_held_unseen(&gate).await;
 }
 
 #[tokio::test]
@@ -150,9 +148,46 @@ async fn so_is_its_timeout_in_the_middle_of_a_body() {
     let client = GateMiddleware::new(gate.clone(), hasty).into_client();
     let silent = client.get(server.at("/stream")).send().await.unwrap();
     assert!(silent.bytes().await.unwrap_err().is_timeout());
-    assert_eq!(gate.stats().in_flight, 1);
-    gate.idle().await;
+    assert_held_unseen(&gate).await;
+}
+
+/// A gate that has seen no call end assumes that one lasts a minute.
+async fn assert_held_unseen(gate: &Gate) {
+    tokio::time::pause();
+    tokio::time::timeout(ms(30_000), gate.idle()).await.unwrap_err();
+    tokio::time::timeout(ms(31_000), gate.idle()).await.unwrap();
     assert_eq!((gate.stats().abandoned, gate.stats().released_unseen), (1, 1));
+}
+
+#[tokio::test]
+async fn a_dropped_response_is_kept_open_until_its_first_chunk() {
+    let (server, gate) = (Server::start().await, Gate::new(1));
+    drop(gated(&gate).get(server.at("/stream")).send().await.unwrap());
+    let chunks = server.streams.lock().unwrap().remove(0);
+    tokio::time::pause();
+    tokio::time::timeout(ms(30_000), gate.idle()).await.unwrap_err();
+    tokio::time::resume();
+    assert!(!chunks.is_closed());
+    while chunks.send(Ok("token".into())).await.is_ok() {
+        tokio::time::sleep(ms(5)).await;
+    }
+    gate.idle().await;
+}
+
+#[tokio::test]
+async fn a_hung_call_loses_its_slot_after_a_minute() {
+    let (server, gate) = (Server::start().await, Gate::new(1));
+    let client = gated(&gate);
+    for _ in 0..10 {
+        client.get(server.at("/hello")).send().await.unwrap().text().await.unwrap();
+    }
+    tokio::select! {
+        _ = client.get(server.at("/work")).send() => unreachable!(),
+        () = until(|| server.dependency.counts().running == 1) => {}
+    }
+    tokio::time::pause();
+    tokio::time::timeout(ms(30_000), gate.idle()).await.unwrap_err();
+    tokio::time::timeout(ms(31_000), gate.idle()).await.unwrap();
 }
 
 #[tokio::test]

@@ -120,3 +120,20 @@ fn the_content_type_picks_the_form() {
     assert_eq!(error.headers()["content-type"], "application/grpc-web");
     assert_eq!(error.headers()["grpc-status"], "14");
 }
+
+#[test]
+fn each_of_a_run_of_rejections_has_its_own_facts_and_hint() {
+    let gates = ["a", "b \"quoted\""].map(|name| Gate::builder(name).limit(1).build().unwrap());
+    let _held = gates.each_ref().map(|gate| gate.try_acquire().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let request = gates[random.usize(..2)].request().weight(random.usize(1..=2));
+        let (rejected, wire) =
+            (request.try_acquire().unwrap_err(), [Wire::Http, Wire::Ollama][random.usize(..2)]);
+        let mut body: serde_json::Value =
+            serde_json::from_slice(wire.rejection(&rejected).body()).unwrap();
+        let error = body.as_object_mut().unwrap().remove("error").unwrap();
+        assert_eq!(error.is_string(), wire == Wire::Ollama);
+        assert_eq!(body, serde_json::json!(tidegate_http::Problem::from(&rejected)));
+    }
+}

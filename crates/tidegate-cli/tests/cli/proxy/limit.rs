@@ -160,3 +160,14 @@ async fn the_command_and_the_rejection_in_the_docs_are_real() {
         assert!(head.contains(line.trim_end_matches(char::is_numeric)), "{line} is not in {head}");
     }
 }
+
+#[tokio::test]
+async fn a_gate_may_have_a_rate_and_no_limit() {
+    let dependency = Dependency::start().await;
+    let (proxy, address) = Tidegate::proxy(&dependency.url(), "--rate 1/h --burst 50").await;
+    let _callers =
+        futures_util::future::join_all((0..50).map(|_| Peer::get(address, "/hold"))).await;
+    dependency.until(|seen| seen.running == 50).await;
+    assert_eq!(get(address, "/").await.header("tidegate-reason"), "rate_limited");
+    proxy.logged("no limit, rate 1/h").await;
+}

@@ -18,4 +18,5 @@ mod servers;
 mod silence;
 mod streaming;
 mod tls;
+mod unseen;
 mod websocket;

@@ -118,7 +118,7 @@ async fn the_model_apis_clients_show_the_reason_for_a_rejection() {
     let [openai, ollama, hurried] = shown[..] else { panic!("{node:?}") };
     assert!(openai.starts_with("503 timeout: gate \"default\" refused"), "{openai}");
     assert!(ollama.contains("\"error\":\"timeout: gate"), "{ollama}");
-    assert!(hurried.starts_with("503 timeout: "), "{hurried}");
+    assert!(hurried.starts_with("503 deadline: "), "{hurried}");
     assert!(python.stdout.starts_with("timeout Error code: 503 - "), "{python:?}");
     assert!(python.stdout.contains("gate \"default\" refused"), "{python:?}");
 }

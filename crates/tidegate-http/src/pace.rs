@@ -1,0 +1,60 @@
+//! How far apart a stream's writes are, and from that how soon its server notices a close.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A round trip across the world.
+const SHORTEST_LINGER: Duration = Duration::from_millis(250);
+
+/// Servers begin with a few events at once and may then think for long. So a stream has shown its
+/// pace only when it has been writing for this long, or has made this many writes.
+const TELLING_SPAN: Duration = Duration::from_millis(250);
+const TELLING_WRITES: u32 = 16;
+
+/// Boxed, as it would swell every response and few are streams. `None` before the first write.
+#[derive(Default)]
+pub(crate) struct Pace(Option<Box<Writes>>);
+
+struct Writes {
+    first: Instant,
+    last: Instant,
+    count: u32,
+    /// The longest recent gap. It decays, so that a stall is forgotten.
+    gap: Duration,
+}
+
+impl Pace {
+    /// Takes note of a write.
+    pub fn tick(&mut self) {
+        let now = Instant::now();
+        let none_yet = || Box::new(Writes { first: now, last: now, count: 0, gap: Duration::ZERO });
+        let writes = self.0.get_or_insert_with(none_yet);
+        writes.gap = (now - writes.last).max(writes.gap * 3 / 4);
+        (writes.last, writes.count) = (now, writes.count.saturating_add(1));
+    }
+
+    /// The time since the last write, if there has been one.
+    pub fn silence(&self) -> Option<Duration> {
+        Some(self.0.as_ref()?.last.elapsed())
+    }
+
+    /// Whether the stream has shown a pace, and still keeps to it.
+    pub fn is_steady(&self) -> bool {
+        self.0.as_deref().is_some_and(|Writes { first, last, count, gap }| {
+            (*last - *first >= TELLING_SPAN || *count >= TELLING_WRITES)
+                && last.elapsed() <= two_writes(*gap)
+        })
+    }
+
+    /// How long after a close the server has stopped, if it goes on writing as it has.
+    pub fn linger(&self) -> Duration {
+        let gap = self.0.as_ref().map(|writes| writes.gap);
+        two_writes(gap.max(self.silence()).unwrap_or_default())
+    }
+}
+
+/// The first write to a closed socket succeeds and the second fails: two gaps, and a margin.
+fn two_writes(gap: Duration) -> Duration {
+    (gap * 5 / 2).max(SHORTEST_LINGER)
+}
