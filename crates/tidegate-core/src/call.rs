@@ -20,6 +20,8 @@ pub struct Call {
     pub bytes: u64,
     /// Its estimated cost against the cost rate.
     pub cost: u64,
+    /// The part of that cost which is output, for a dependency that has a quota for each.
+    pub output: u32,
     /// Whose call it is.
     pub key: Option<Key>,
     /// Higher goes first.
@@ -31,7 +33,7 @@ pub struct Call {
 impl Call {
     /// A call that takes one slot and nothing else.
     pub const PLAIN: Self =
-        Self { weight: 1, bytes: 0, cost: 0, key: None, priority: 0, patient: false };
+        Self { weight: 1, bytes: 0, cost: 0, output: 0, key: None, priority: 0, patient: false };
 
     /// Whether slots are all that it takes.
     #[inline]

@@ -4,7 +4,7 @@ use crate::{
     call::{Call, Hold, Load, Signal},
     constraint::{
         Block, Constraint, Context, bytes::ByteBudget, keys::KeyLimits, pause::GatePause,
-        rates::Rates, slots::Slots,
+        quota::Quotas, rates::Rates, slots::Slots,
     },
     rejected::Reason,
     settings::Rules,
@@ -46,6 +46,7 @@ constraints! {
     bytes: ByteBudget,
     rates: Rates,
     ; optional
+    quotas: Quotas,
     supply: Supply,
 }
 

@@ -35,7 +35,7 @@ impl Refusal<'_> {
     /// Jitter only ever adds, so nobody is sent back before a pause or a rate allows.
     pub fn word(self, now: Nanos, tree: &Tree, jitter: &mut fastrand::Rng) -> Rejected {
         use Reason::{Bytes, Closed, Displaced, KeyLimit, Nested, QueueFull, TooLarge};
-        let (level, reason) = (&tree[self.at], self.reason);
+        let (level, reason) = (&tree[tree.whole(self.at)], self.reason);
         let hint = if matches!(reason, TooLarge | Nested | Closed) {
             0
         } else {
@@ -62,7 +62,8 @@ impl Refusal<'_> {
         let resumes_in = tree.path(self.asked).map(resumes_at).fold(now, Nanos::max) - now;
         match self.reason {
             Reason::Paused | Reason::RateLimited if resumes_in > 0 => resumes_in,
-            _ => resumes_in.max(self.time_to_drain(now, &tree[self.at]).min(LONGEST_GUESS)),
+            _ => resumes_in
+                .max(self.time_to_drain(now, &tree[tree.whole(self.at)]).min(LONGEST_GUESS)),
         }
     }
 

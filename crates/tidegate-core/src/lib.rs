@@ -39,6 +39,7 @@ mod nesting;
 #[cfg(feature = "http")]
 pub mod problem;
 mod queue;
+mod quota;
 mod ranking;
 mod rejected;
 mod review;
@@ -57,6 +58,7 @@ pub use lengths::Unseen;
 pub use level::Incident;
 pub use loan::Loan;
 pub use nesting::Holding;
+pub use quota::{Measure, Quota, QuotaReading, Refill};
 pub use ranking::Ranking;
 pub use rejected::{Reason, Rejected, Scope};
 #[cfg(feature = "serde")]

@@ -68,6 +68,17 @@ impl Tree {
         self.0[id.0].outer
     }
 
+    /// The level that this one is a part of, or else itself.
+    #[inline]
+    pub fn whole(&self, id: LevelId) -> LevelId {
+        self.outer(id).filter(|_| self[id].constraints.quotas.is_some()).unwrap_or(id)
+    }
+
+    /// The parts of a level.
+    pub fn parts(&self, id: LevelId) -> impl Iterator<Item = LevelId> {
+        self.0[id.0].inner.iter().copied().filter(move |inner| self.whole(*inner) == id)
+    }
+
     /// How many levels it is within.
     #[inline]
     pub fn depth(&self, id: LevelId) -> usize {

@@ -38,6 +38,7 @@ mod builder;
 mod job;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod part;
 pub mod store;
 
 mod wait;
@@ -61,8 +62,9 @@ pub use task::{
 #[cfg(feature = "serde")]
 pub use tidegate_core::text;
 pub use tidegate_core::{
-    Abandon, ByReason, Distribution, Key, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate,
-    Reason, Rejected, Scope, SettingError, Settings, Signal, Stats,
+    Abandon, ByReason, Distribution, Key, Limit, MAX_LIMIT, Measure, Order, Policy, PolicyKind,
+    Quota, QuotaReading, Rate, Reason, Refill, Rejected, Scope, SettingError, Settings, Signal,
+    Stats,
 };
 pub use wait::{Turn, Waiter};
 

@@ -41,6 +41,10 @@ impl Permit {
         &mut self.hold
     }
 
+    pub(crate) fn hold(&self) -> &Hold {
+        &self.hold
+    }
+
     /// Whether the engine admitted it, and not the fast path.
     pub(crate) fn is_timed(&self) -> bool {
         self.hold.since.is_some()

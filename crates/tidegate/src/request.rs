@@ -72,6 +72,14 @@ impl Request {
         self
     }
 
+    /// The part of its [`cost`](Self::cost) that is output, for a dependency that has one
+    /// [quota](Gate::part) for input and another for output.
+    #[inline]
+    pub fn output(mut self, estimate: u64) -> Self {
+        self.options.call.output = estimate.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
     /// Whose call it is. Waiting keys take turns, and calls without a key share one turn.
     #[inline]
     pub fn key(mut self, key: impl Into<Key>) -> Self {

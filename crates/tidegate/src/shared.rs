@@ -113,13 +113,29 @@ pub(crate) struct Handle(GateRef);
 impl Handle {
     pub fn new(name: &str, rules: Rules, outer: Option<Arc<Self>>, seed: u64) -> Arc<Self> {
         let name = Arc::<str>::from(name);
-        let watch_stalls = AtomicU64::new(rules.settings().watch_stalls.map_or(0, nanos));
-        let holders = Holders::new(outer.as_ref().map(|outer| &*outer.holders));
+        let watch_stalls = rules.settings().watch_stalls;
         let tree = outer.as_ref().map_or_else(|| GateTree::new(seed), |outer| outer.tree.clone());
         let mut engine = outer.as_ref().map_or_else(|| tree.lock(), |outer| outer.lock());
         let level = engine.add_level(name.clone(), outer.as_ref().map(|it| it.level), rules);
         drop(engine);
+        Self::of_level(tree, level, name, watch_stalls, outer)
+    }
 
+    pub fn part_of(whole: &Arc<Self>, expects_quotas: bool) -> Arc<Self> {
+        let level = whole.lock().add_part(whole.level, expects_quotas);
+        let (tree, name) = (whole.tree.clone(), whole.name.clone());
+        Self::of_level(tree, level, name, whole.watch_stalls(), Some(whole.clone()))
+    }
+
+    fn of_level(
+        tree: Arc<GateTree>,
+        level: LevelId,
+        name: Arc<str>,
+        watch_stalls: Option<Duration>,
+        outer: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        let watch_stalls = AtomicU64::new(watch_stalls.map_or(0, nanos));
+        let holders = Holders::new(outer.as_ref().map(|outer| &*outer.holders));
         let (retry_budget, is_first) = (RetryBudget::new(), outer.is_none());
         let core = Core {
             tree,

@@ -8,6 +8,7 @@ pub(crate) mod bytes;
 pub(crate) mod keys;
 mod pacer;
 pub(crate) mod pause;
+pub(crate) mod quota;
 pub(crate) mod rates;
 pub(crate) mod slots;
 

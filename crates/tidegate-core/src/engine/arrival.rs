@@ -190,16 +190,11 @@ impl Engine {
         if let Some(until) = call.key.and_then(|key| paused(key).max()) {
             self.tree[id].queue.note_paused(LaneId::of(&call), until);
         }
-        let level = &mut self.tree[id];
-        if call.patient || level.queue.bounded() <= level.rules().queue {
+        let whole = &self.tree[self.tree.whole(id)];
+        if call.patient || whole.waiting.calls <= whole.rules().queue {
             return None;
         }
-        let Some(displaced) = level.queue.first_to_displace(now, Some(position)) else {
-            return Some((id, Reason::QueueFull));
-        };
-        self.dispatcher.refuse(&mut self.tree, displaced, id, Reason::Displaced);
-        self.dispatcher.dispatch(&mut self.tree);
-        None
+        self.bound_queue(id, position)
     }
 
     /// Admits a call that takes no slot, because it runs on its parent's. Its hold is not released.

@@ -23,6 +23,7 @@ impl Engine {
         self.tree[id].configure(now, rules);
         self.dispatcher.unpark_all(&mut self.tree, id);
         self.refuse_hopeless(id);
+        self.configure_parts(id);
     }
 
     /// Counts this many slots as taken, though no call at this gate holds them.

@@ -23,6 +23,7 @@ mod adapting;
 mod arrival;
 mod control;
 mod dispatch;
+mod parts;
 mod supplied;
 
 use std::sync::Arc;
@@ -203,7 +204,7 @@ impl Engine {
 
     /// The rule for unseen work, for a call that is seen running now.
     pub fn unseen(&self, id: LevelId, hold: &Hold) -> Unseen {
-        let level = &self.tree[id];
+        let level = &self.tree[self.tree.whole(id)];
         level.lengths.unseen(self.now(), hold).capped(level.rules().call_timeout())
     }
 

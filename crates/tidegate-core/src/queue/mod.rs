@@ -189,6 +189,12 @@ impl Queue {
         }
     }
 
+    /// How crowded the lane of `position` is, or else the most crowded lane. The lowest is the most.
+    pub fn crowding(&self, position: Option<Position>) -> Option<impl Ord + Copy + use<>> {
+        let lane = position.map(|position| self.nodes.lane(position));
+        Some(self.lanes[lane.or_else(|| self.crowding.first())?].crowding())
+    }
+
     /// The waiter that a full queue gives up first: the newest of the most crowded lane. With
     /// `newcomer`, only if that lane is more crowded than the newcomer's own.
     pub fn first_to_displace(&mut self, now: Nanos, newcomer: Option<Position>) -> Option<Ticket> {

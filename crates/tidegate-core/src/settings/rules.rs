@@ -90,6 +90,16 @@ impl Rules {
         nanos(self.settings.call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT))
     }
 
+    /// The rules for a part of this gate: how calls wait, and nothing that the gate itself holds
+    /// them to. The limit is there for judging an overload, and never binds before the gate's.
+    pub(crate) fn for_part(&self) -> Self {
+        let Settings { policy, max_wait, queue, order, on_abandon, call_timeout, .. } =
+            self.settings;
+        let limit = Some(Limit::Fixed(self.limit.max(1)));
+        let rest = Settings { limit, on_abandon, call_timeout, ..Settings::default() };
+        Self::new(&Settings { policy, max_wait, queue, order, ..rest }).expect("all were checked")
+    }
+
     /// The same with another limit, which may be zero. An adaptive limit stays adaptive below it.
     pub fn with_limit(&self, limit: usize) -> Self {
         let mut rules = self.clone();
