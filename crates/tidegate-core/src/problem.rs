@@ -130,8 +130,10 @@ pub fn rejection(rejected: &Rejected, form: ErrorForm) -> Response<Bytes> {
 /// Under overload one rejection follows another that differs only in its hint, and writing the JSON
 /// afresh would make each response three times as dear.
 fn rejection_json(rejected: &Rejected, form: ErrorForm) -> Vec<u8> {
+    /// All that decides the JSON, but for the hint.
+    type Facts = (Rejected, ErrorForm);
     thread_local! {
-        static LAST: RefCell<Option<((Rejected, ErrorForm), Vec<u8>)>> = const { RefCell::new(None) };
+        static LAST: RefCell<Option<(Facts, Vec<u8>)>> = const { RefCell::new(None) };
     }
     let facts = (Rejected { retry_after_ms: None, ..rejected.clone() }, form);
     LAST.with_borrow_mut(|last| {
