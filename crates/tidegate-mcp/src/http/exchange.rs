@@ -13,7 +13,7 @@ use http::{Request, Response, StatusCode, response::Parts};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tidegate::{Abandon, Permit, Signal};
-use tidegate_http::{Pause, Pauses, Unseen, signal_of_head};
+use tidegate_http::{Pause, Pauses, StillRunning, Unseen, signal_of_head};
 use tokio::runtime::Handle;
 use tower::{ServiceExt, util::BoxCloneService};
 
@@ -122,6 +122,8 @@ impl Exchange {
         self.replies = Replies::of(response.headers());
         if response.extensions().get::<Unseen>().is_some() {
             self.close(StreamEnd::TimedOut);
+        } else if response.extensions().get::<StillRunning>().is_some() {
+            self.close(StreamEnd::Lost);
         } else if !response.status().is_success() {
             self.with_permit(|permit| Pause::apply(&mut response, permit));
             self.close(StreamEnd::Finished(signal_of_head(&response)));

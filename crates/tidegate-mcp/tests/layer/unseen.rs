@@ -105,3 +105,15 @@ async fn a_hung_call_whose_caller_has_left_loses_its_slot_and_its_connection_in_
     gate.idle().await;
     assert_eq!(start.elapsed().as_secs(), 60);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_connection_is_lost_before_its_answer_keeps_its_slot() {
+    let gate = Gate::new(1);
+    let (client, mut arrivals) = connect(&gate);
+    let (response, start) = (client.post(&call(1)), Instant::now());
+    let lost = Response::builder().status(502).extension(tidegate_http::StillRunning);
+    let _ = arrivals.recv().await.unwrap().respond.send(lost.body(ServerBody::default()).unwrap());
+    assert_eq!(response.await.unwrap().status(), 502);
+    gate.idle().await;
+    assert_eq!(start.elapsed().as_secs(), 60);
+}
