@@ -9,7 +9,18 @@ use crate::{
 
 /// One gate of an [`Engine`](crate::Engine). It may name another once its gate has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LevelId(pub(crate) usize);
+pub struct LevelId(u32);
+
+impl LevelId {
+    pub(crate) fn new(index: usize) -> Self {
+        Self(index.try_into().expect("an engine has fewer than 2^32 gates"))
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// What a call asks for.
 #[derive(Clone, Copy, Debug)]
@@ -26,14 +37,27 @@ pub struct Call {
     pub key: Option<Key>,
     /// Higher goes first.
     pub priority: i32,
+    /// Its key's weight among the keys that wait. It must be more than zero.
+    pub share: f32,
+    /// The member of its pool that has just refused it. It then goes before the others that wait.
+    pub refused_by: Option<LevelId>,
     /// Whether it is part of a batch, which `max_wait` and the bounds of the queue do not apply to.
     pub patient: bool,
 }
 
 impl Call {
     /// A call that takes one slot and nothing else.
-    pub const PLAIN: Self =
-        Self { weight: 1, bytes: 0, cost: 0, output: 0, key: None, priority: 0, patient: false };
+    pub const PLAIN: Self = Self {
+        weight: 1,
+        bytes: 0,
+        cost: 0,
+        output: 0,
+        key: None,
+        priority: 0,
+        share: 1.0,
+        refused_by: None,
+        patient: false,
+    };
 
     /// Whether slots are all that it takes.
     #[inline]
@@ -74,14 +98,19 @@ pub struct Hold {
     pub key: Option<Key>,
     /// The kind of call whose length it is compared with, if the gate has several kinds.
     pub kind: Option<Key>,
+    /// The member that it was given to, if it asked a pool.
+    pub member: Option<LevelId>,
+    /// Its priority.
+    pub priority: i64,
 }
 
 impl Hold {
     /// What `call` holds if it started at `since`, which is zero for an untimed hold.
     #[inline]
     pub fn new(call: &Call, since: Nanos) -> Self {
-        let Call { weight, bytes, cost, key, .. } = *call;
-        Self { since: NonZeroU64::new(since), weight, bytes, cost, key, kind: None }
+        let Call { weight, bytes, cost, key, priority, .. } = *call;
+        let (since, priority) = (NonZeroU64::new(since), priority.into());
+        Self { since, weight, bytes, cost, key, kind: None, member: None, priority }
     }
 
     /// How long it has run. An untimed hold is taken to have just begun.
@@ -102,6 +131,10 @@ pub enum Signal {
     /// The call failed, and did not say why. Failures that come and go with the load count as
     /// overload, and others say nothing about capacity.
     Failed,
+    /// The dependency refused the connection, lost it, or stopped answering. It trips a breaker.
+    Unreachable,
+    /// The dependency answered that the call itself was wrong: a 400 or 404, say.
+    Invalid,
 }
 
 impl Signal {
@@ -126,6 +159,11 @@ impl Load {
         self.weight += call.weight as u64;
         self.cost += u128::from(call.cost);
         self.bytes += u128::from(call.bytes);
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        let (calls, weight) = (self.calls + other.calls, self.weight + other.weight);
+        Self { calls, weight, cost: self.cost + other.cost, bytes: self.bytes + other.bytes }
     }
 
     pub fn subtract(&mut self, call: &Call) {

@@ -3,8 +3,8 @@
 use crate::{
     call::{Call, Hold, Load, Signal},
     constraint::{
-        Block, Constraint, Context, bytes::ByteBudget, keys::KeyLimits, pause::GatePause,
-        quota::Quotas, rates::Rates, slots::Slots,
+        Block, Constraint, Context, breaker::Breaker, bytes::ByteBudget, keys::KeyLimits,
+        pause::GatePause, quota::Quotas, rates::Rates, slots::Slots,
     },
     rejected::Reason,
     settings::Rules,
@@ -40,6 +40,7 @@ macro_rules! constraints {
 // A rejection gives the reason of the first that objects. The supply is last, because it asks its
 // store only for calls that all the others would let start.
 constraints! {
+    breaker: Breaker,
     pause: GatePause,
     slots: Slots,
     keys: KeyLimits,

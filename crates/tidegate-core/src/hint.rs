@@ -35,7 +35,7 @@ impl Refusal<'_> {
     /// Jitter only ever adds, so nobody is sent back before a pause or a rate allows.
     pub fn word(self, now: Nanos, tree: &Tree, jitter: &mut fastrand::Rng) -> Rejected {
         use Reason::{Bytes, Closed, Displaced, KeyLimit, Nested, QueueFull, TooLarge};
-        let (level, reason) = (&tree[tree.whole(self.at)], self.reason);
+        let (level, reason) = (self.level(tree), self.reason);
         let hint = if matches!(reason, TooLarge | Nested | Closed) {
             0
         } else {
@@ -47,32 +47,38 @@ impl Refusal<'_> {
         Rejected {
             gate: level.name().clone(),
             policy: tree[self.asked].rules().policy,
-            limit: level.limit() as u32,
+            limit: level.capacity() as u32,
             retry_after_ms: NonZeroU64::new(hint.div_ceil(MILLISECOND)),
             reason,
             scope: if local { Scope::Process } else { level.scope() },
         }
     }
 
+    /// The level to speak of: a pool as it is, and any other part as its whole gate.
+    fn level(self, tree: &Tree) -> &Level {
+        &tree[if tree[self.at].members.is_some() { self.at } else { tree.whole(self.at) }]
+    }
+
     fn likely_wait(self, now: Nanos, tree: &Tree) -> Nanos {
         let resumes_at = |(_, level): (_, &Level)| {
-            let timed = level.constraints.not_before(now, self.call, level.waiting);
+            let timed = level.not_before(now, self.call, level.waiting);
             timed.map_or(0, |(at, _)| at).max(level.constraints.retry_at())
         };
         let resumes_in = tree.path(self.asked).map(resumes_at).fold(now, Nanos::max) - now;
         match self.reason {
-            Reason::Paused | Reason::RateLimited if resumes_in > 0 => resumes_in,
-            _ => resumes_in
-                .max(self.time_to_drain(now, &tree[tree.whole(self.at)]).min(LONGEST_GUESS)),
+            Reason::Paused | Reason::RateLimited | Reason::Unavailable if resumes_in > 0 => {
+                resumes_in
+            }
+            _ => resumes_in.max(self.time_to_drain(now, self.level(tree)).min(LONGEST_GUESS)),
         }
     }
 
     /// How long the calls ahead would take to be served.
     fn time_to_drain(self, now: Nanos, level: &Level) -> Nanos {
-        let (mean, limit) = (level.lengths.mean(), level.limit().max(1) as u64);
+        let (mean, limit) = (level.lengths.mean(), level.capacity().max(1) as u64);
         let hold = mean.unwrap_or(UNKNOWN_HOLD);
         let drains = match self.reason {
-            Reason::StoreUnavailable => UNKNOWN_HOLD,
+            Reason::StoreUnavailable | Reason::Unavailable => UNKNOWN_HOLD,
             Reason::KeyLimit => hold / level.rules().key_limit as u64,
             _ => hold.saturating_mul(level.waiting.weight + self.call.weight as u64) / limit,
         };

@@ -189,6 +189,12 @@ impl CallLengths {
         (self.samples > 0).then_some(self.mean as Nanos)
     }
 
+    /// A time that most calls end within, or zero if none has ended.
+    #[inline]
+    pub fn long(&self) -> Nanos {
+        (self.mean + self.spread) as i64 as Nanos
+    }
+
     /// A time that few calls beat. It is zero where calls differ too much to tell.
     pub fn quick(&self) -> Nanos {
         if self.samples < TRUSTED_MEAN { 0 } else { (self.mean - self.spread) as Nanos }

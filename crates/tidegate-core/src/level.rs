@@ -10,12 +10,16 @@ use crate::{
     key::Key,
     lengths::CallLengths,
     loan::{Lender, Loan},
-    queue::{Queue, overload::OverloadDetector},
+    members::{Members, Obstacle, Status},
+    queue::{Queue, Scarce, overload::OverloadDetector},
     rejected::{Reason, Scope},
-    settings::{Order, Rules},
+    settings::{Order, Policy, Rules},
     stats::{ByReason, Stats},
-    time::Nanos,
+    time::{NEVER, Nanos, SECOND, nanos},
 };
+
+/// The most that a `max_wait` which was not set grows to. The model APIs' clients wait twice that.
+const LONGEST_DEFAULT_WAIT: Nanos = 300 * SECOND;
 
 /// Something that happened to an admitted call, which the engine cannot see and only counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +81,10 @@ pub(crate) struct Level {
     pub constraints: Constraints,
     pub waiting: Load,
     pub queue: Queue,
+    /// What last held up its waiters, and when.
+    pub scarce: (Nanos, Scarce),
+    /// Set if it is a pool.
+    pub members: Option<Box<Members>>,
     pub overload: OverloadDetector,
     pub lengths: CallLengths,
     pub tally: Tally,
@@ -96,6 +104,8 @@ impl Level {
             constraints,
             waiting: Load::default(),
             queue: Queue::default(),
+            scarce: (0, Scarce::SlotTime),
+            members: None,
             overload: OverloadDetector::default(),
             lengths: CallLengths::default(),
             tally: Tally::default(),
@@ -125,6 +135,64 @@ impl Level {
     #[inline]
     pub fn limit(&self) -> usize {
         self.constraints.limit()
+    }
+
+    /// The limit to show: for a pool, the sum of its members'.
+    pub fn capacity(&self) -> usize {
+        self.members.as_ref().map_or_else(|| self.limit(), |it| it.capacity().min(self.limit()))
+    }
+
+    /// The longest that the policy lets this call wait. By default that grows with the length of
+    /// the calls, since even the first in line may have to wait for a whole one.
+    #[inline]
+    pub fn longest_wait(&self, call: &Call) -> Nanos {
+        match self.rules.policy {
+            Policy::Shed => 0,
+            Policy::Block => NEVER,
+            Policy::Timeout(_) if call.patient => NEVER,
+            Policy::Timeout(wait) if self.rules.settings.max_wait.is_some() => nanos(wait),
+            Policy::Timeout(wait) => {
+                self.lengths.long().saturating_mul(2).clamp(nanos(wait), LONGEST_DEFAULT_WAIT)
+            }
+        }
+    }
+
+    /// A time after `now` before which this call surely cannot start behind `ahead`, and why.
+    #[inline]
+    pub fn not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
+        (self.constraints.not_before(now, call, ahead))
+            .or_else(|| self.members.as_ref()?.not_before(now))
+    }
+
+    /// What a pool that it is a member of needs to know of it.
+    pub fn status(&self) -> Status {
+        let is_healthy = self.constraints.breaker.is_healthy();
+        Status { in_flight: self.in_flight, limit: self.limit(), is_healthy }
+    }
+
+    /// What keeps it, as a member of a pool, from taking this call.
+    pub fn obstacle(&mut self, now: Nanos, call: &Call) -> Option<Obstacle> {
+        let for_one = |block| Obstacle { block, stops_all: false };
+        if let Some(reason) = self.constraints.permanent_rejection(now, call)
+            && reason != Reason::Unavailable
+        {
+            return Some(for_one(Block::new(reason)));
+        }
+        let Some(block) = self.blocked_by(now, call) else {
+            return self.key_blocked_by(now, call).map(for_one);
+        };
+        let stops_all = match block.reason {
+            _ if block.awaits_supplier => false,
+            Reason::Full => call.weight == 1,
+            Reason::Unavailable => true,
+            _ => block.until.is_some(),
+        };
+        Some(Obstacle { block, stops_all })
+    }
+
+    #[inline]
+    pub fn is_part(&self) -> bool {
+        self.constraints.quotas.is_some()
     }
 
     pub fn scope(&self) -> Scope {
@@ -231,6 +299,7 @@ impl Level {
     #[inline(always)]
     pub fn finish(&mut self, now: Nanos, hold: &Hold) {
         self.constraints.give_back(self.context(now), hold);
+        self.queue.charge_time(now, hold);
         self.in_flight -= hold.weight;
         self.progressed = now;
     }
@@ -267,8 +336,8 @@ impl Level {
         let mut stats = Stats {
             name: self.name.to_string(),
             scope: self.scope(),
-            limit: context.limit,
-            available: context.limit.saturating_sub(self.in_flight),
+            limit: self.capacity(),
+            available: self.capacity().saturating_sub(self.in_flight),
             in_flight: self.in_flight,
             peak: self.peak,
             queued: self.waiting.calls,
@@ -282,6 +351,7 @@ impl Level {
             stalls: tally.stalls,
             paused_for: None,
             newest_first: self.is_newest_first(now),
+            unavailable: false,
             closed: false,
             queue_delay: tally.queue_delay.clone(),
             hold_time: tally.hold_time.clone(),

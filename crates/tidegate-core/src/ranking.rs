@@ -26,6 +26,11 @@ impl<R: Ord + Copy> Ranking<R> {
         self.heap.first().map(|(_, id)| *id)
     }
 
+    /// The same, with its rank.
+    pub(crate) fn first_ranked(&self) -> Option<(usize, R)> {
+        self.heap.first().map(|(rank, id)| (*id, *rank))
+    }
+
     /// Adds an id, or changes its rank. Changing a rank allocates nothing.
     #[inline]
     pub fn set(&mut self, id: usize, rank: R) {
@@ -50,9 +55,9 @@ impl<R: Ord + Copy> Ranking<R> {
         self.sift(self.position[id]);
     }
 
-    /// Takes out an id that has been set at some time.
+    /// Takes out an id, if it is there.
     pub fn remove(&mut self, id: usize) {
-        let at = std::mem::replace(&mut self.position[id], ABSENT);
+        let at = self.position.get_mut(id).map_or(ABSENT, |at| std::mem::replace(at, ABSENT));
         if at == ABSENT {
             return;
         }

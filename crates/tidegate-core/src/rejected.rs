@@ -34,6 +34,8 @@ pub enum Reason {
     Closed,
     /// The store that shares the limit among replicas cannot be reached.
     StoreUnavailable,
+    /// The dependency is down, as its breaker has found, or every member of its pool is.
+    Unavailable,
 }
 
 impl Reason {
@@ -52,6 +54,7 @@ impl Reason {
         Self::Nested,
         Self::Closed,
         Self::StoreUnavailable,
+        Self::Unavailable,
     ];
 
     /// The name on the wire and in metrics, such as `queue_full`.
@@ -78,6 +81,7 @@ impl Reason {
             ),
             Self::Closed => ("closed", "the gate is closed"),
             Self::StoreUnavailable => ("store_unavailable", "the shared store is unreachable"),
+            Self::Unavailable => ("unavailable", "the dependency is down"),
         }
     }
 }

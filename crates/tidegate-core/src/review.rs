@@ -14,7 +14,7 @@ use crate::{
 /// What the last look at one level concluded.
 #[derive(Default)]
 pub(crate) struct Review {
-    /// The waiter that it has offered to the level that it is within.
+    /// The waiter that it has room for, and has offered to the level that it is within, if any.
     pub offer: Option<Offer>,
     /// When time alone will let the waiter whose turn it is start, or a time that has passed.
     pub due: Nanos,
@@ -70,6 +70,11 @@ impl Changed {
                 self.first = Some(first.max(new));
             }
         }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
     }
 
     #[inline]

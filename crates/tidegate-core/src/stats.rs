@@ -52,6 +52,8 @@ pub struct Stats {
     pub paused_for: Option<Duration>,
     /// Whether [`Order::Auto`](crate::Order::Auto) is serving the newest waiter first.
     pub newest_first: bool,
+    /// Whether its breaker has tripped, and no trial call has succeeded since.
+    pub unavailable: bool,
     /// Whether the gate is closed.
     pub closed: bool,
     /// How long each admitted call waited, those that did not wait included.

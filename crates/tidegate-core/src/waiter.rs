@@ -27,8 +27,8 @@ impl Ticket {
 pub(crate) enum State {
     /// It is at this position in its level's queue.
     Queued(usize),
-    /// It has held its slots since this time.
-    Granted(Nanos),
+    /// It has held its slots since this time, at this member if it asked a pool.
+    Granted(Nanos, Option<LevelId>),
     Refused(Box<Rejected>),
 }
 

@@ -126,7 +126,7 @@ impl Wire {
 
 fn grpc_code(reason: Reason) -> &'static str {
     match reason {
-        Reason::Closed | Reason::StoreUnavailable => code::UNAVAILABLE,
+        Reason::Closed | Reason::StoreUnavailable | Reason::Unavailable => code::UNAVAILABLE,
         Reason::Deadline => code::DEADLINE_EXCEEDED,
         _ => code::RESOURCE_EXHAUSTED,
     }

@@ -7,7 +7,10 @@ use std::{
 
 use tidegate_core::{Abandon, Limit, Order, Policy, Rate, Rules, SettingError, Settings, nanos};
 
-use crate::{gate::Gate, shared::Handle};
+use crate::{
+    gate::Gate,
+    shared::{Handle, Placement},
+};
 
 /// Room for any name that people choose, and a bound on what rides on every rejection.
 const LONGEST_NAME: usize = 256;
@@ -32,6 +35,7 @@ pub struct Builder {
     name: String,
     settings: Settings,
     parent: Option<Gate>,
+    neighbour: Option<Gate>,
     seed: Option<u64>,
     time_of_day: Option<SystemTime>,
 }
@@ -58,7 +62,14 @@ impl Gate {
 
 impl Builder {
     fn new(name: String) -> Self {
-        Self { name, settings: Settings::default(), parent: None, seed: None, time_of_day: None }
+        Self {
+            name,
+            settings: Settings::default(),
+            parent: None,
+            neighbour: None,
+            seed: None,
+            time_of_day: None,
+        }
     }
 
     fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -83,7 +94,8 @@ impl Builder {
         self.set(|settings| settings.limit = Some(Limit::Adaptive { min, max }))
     }
 
-    /// What happens to a call that cannot start at once. By default it waits for up to 30 s.
+    /// What happens to a call that cannot start at once. By default it waits for up to 30 s, or
+    /// for twice as long as most calls last if that is more, up to five minutes.
     pub fn policy(self, policy: Policy) -> Self {
         let max_wait = if let Policy::Timeout(wait) = policy { Some(wait) } else { None };
         self.set(|settings| (settings.policy, settings.max_wait) = (Some(policy.kind()), max_wait))
@@ -139,6 +151,16 @@ impl Builder {
         self.set(|settings| settings.key_limit = Some(limit))
     }
 
+    /// Stops calls while the dependency is down, and refuses them as
+    /// [`Unavailable`](crate::Reason::Unavailable). It is off by default, but for a member of a pool.
+    ///
+    /// One call that reports [`Unreachable`](crate::Signal::Unreachable) trips it, and so do five in
+    /// a row that report [`Failed`](crate::Signal::Failed). After a rest of one to five seconds one
+    /// trial call goes, and if that is answered the load doubles each round up to the limit.
+    pub fn breaker(self, is_on: bool) -> Self {
+        self.set(|settings| settings.breaker = Some(is_on))
+    }
+
     /// What happens to a running task or HTTP call whose caller left. The default is
     /// [`Abandon::Finish`].
     pub fn on_abandon(self, abandon: Abandon) -> Self {
@@ -170,6 +192,12 @@ impl Builder {
         Self { parent: Some(outer.clone()), ..self }
     }
 
+    /// Lets this gate be a member of a [`Pool`](crate::Pool) of `other`, or of any gate that is
+    /// beside or within that. They then share one lock, and nothing else.
+    pub fn beside(self, other: &Gate) -> Self {
+        Self { neighbour: Some(other.clone()), ..self }
+    }
+
     /// Makes the jitter in retry hints repeatable, for tests and simulations. A gate within
     /// another uses the outermost one's.
     pub fn seed(self, seed: u64) -> Self {
@@ -197,8 +225,14 @@ impl Builder {
             ));
         }
         let rules = Rules::new(&self.settings)?;
-        let seed = self.seed.unwrap_or_else(|| fastrand::u64(..));
-        let handle = Handle::new(&self.name, rules, self.parent.map(|outer| outer.0), seed);
+        let placement = match (self.parent, self.neighbour) {
+            (Some(outer), _) => Placement::Within(outer.0),
+            (None, Some(other)) => Placement::Beside(other.0),
+            (None, None) => {
+                Placement::Alone { seed: self.seed.unwrap_or_else(|| fastrand::u64(..)) }
+            }
+        };
+        let handle = Handle::new(&self.name, rules, placement);
         let time =
             self.time_of_day.or(self.seed.map(|_| UNIX_EPOCH)).unwrap_or_else(SystemTime::now);
         let since_epoch = nanos(time.duration_since(UNIX_EPOCH).unwrap_or_default());

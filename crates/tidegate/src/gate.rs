@@ -117,6 +117,13 @@ impl Gate {
         .await;
     }
 
+    /// Tells the gate's [`breaker`](crate::Builder::breaker) what a health check has found. One that
+    /// fails trips it, and one that passes lets the trial call go at once.
+    pub fn note_health(&self, is_healthy: bool) {
+        let core = self.core();
+        core.lock().note_health(core.level, is_healthy);
+    }
+
     /// How many calls are waiting, here and in the gates within this one.
     pub fn queued(&self) -> usize {
         let core = self.core();

@@ -41,6 +41,7 @@ mod metrics;
 mod part;
 pub mod store;
 
+mod pool;
 mod wait;
 
 mod request;
@@ -54,6 +55,7 @@ pub use builder::Builder;
 pub use gate::Gate;
 pub use holders::Holder;
 pub use permit::Permit;
+pub use pool::Pool;
 pub use request::Request;
 pub use task::{
     CallError, Current, Deferred, FanOut, HostedTask, Incomplete, Items, Outcome, Outcomes, Panic,

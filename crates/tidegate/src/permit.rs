@@ -1,8 +1,8 @@
 //! The right to run.
 
-use std::{borrow::Cow, fmt, panic::Location, time::Duration};
+use std::{borrow::Cow, fmt, panic::Location, sync::Arc, time::Duration};
 
-use tidegate_core::{Abandon, Hold, Incident, Key, Settings, Signal, Unseen};
+use tidegate_core::{Abandon, Hold, Incident, Key, LevelId, Settings, Signal, Unseen};
 use tokio::time::Instant;
 
 use crate::{
@@ -72,6 +72,15 @@ impl Permit {
         if let Some(gate) = &self.gate {
             gate.lock().settle(gate.level, &mut self.hold, actual);
         }
+    }
+
+    /// The name of the member that the call was given to, if it asked a [`Pool`](crate::Pool).
+    pub fn member(&self) -> Option<Arc<str>> {
+        self.hold.member.map(|member| self.gate().lock_untimed().name(member).clone())
+    }
+
+    pub(crate) fn member_level(&self) -> Option<LevelId> {
+        self.hold.member
     }
 
     /// The slots that it holds.

@@ -80,10 +80,27 @@ impl Request {
         self
     }
 
-    /// Whose call it is. Waiting keys take turns, and calls without a key share one turn.
+    /// Whose call it is. Waiting keys get equal parts of whatever is scarce: the slots' time, the
+    /// rate or the cost rate. Calls without a key count as one key.
     #[inline]
     pub fn key(mut self, key: impl Into<Key>) -> Self {
         self.options.call.key = Some(key.into());
+        self
+    }
+
+    /// The weight of its key among the keys that wait: one with a share of 2 gets twice as much as
+    /// one with the default of 1. It is kept between a thousandth and a thousand.
+    #[inline]
+    pub fn share(mut self, share: f64) -> Self {
+        self.options.call.share = if share.is_nan() { 1.0 } else { share.clamp(1e-3, 1e3) as f32 };
+        self
+    }
+
+    /// Says that this is the call of `permit` again, which its member of a [`Pool`](crate::Pool) did
+    /// not run. It goes before the others of its priority that wait, and to another member unless all
+    /// of those are down. [`join`](Self::join) before the permit goes back, so that no call slips in.
+    pub fn instead_of(mut self, permit: &Permit) -> Self {
+        self.options.call.refused_by = permit.member_level();
         self
     }
 

@@ -1,6 +1,7 @@
 //! What a gate's handles and permits share: the engine behind its lock, with its clock and timer.
 
 use std::{
+    any::Any,
     ops::{Deref, DerefMut},
     sync::{
         Arc, OnceLock, Weak,
@@ -22,7 +23,7 @@ use crate::{
     wakers::{WakeList, Wakers},
 };
 
-/// A gate and all those within it, which have one engine and one lock.
+/// A gate and all those within it or beside it, which have one engine and one lock.
 pub(crate) struct GateTree {
     state: Mutex<State>,
     /// The instant before the engine's time 1.
@@ -84,14 +85,26 @@ pub(crate) struct Core {
     pub name: Arc<str>,
     pub holders: Arc<Holders>,
     pub retry_budget: RetryBudget,
+    /// What a layer above keeps for as long as the gate exists: a pool's members.
+    pub attachment: OnceLock<Box<dyn Any + Send + Sync>>,
     is_first: bool,
     /// A copy of the setting, or 0, for spawning to read without the lock.
     watch_stalls: AtomicU64,
     /// A gate keeps the one that it is within open.
-    _outer: Option<Arc<Handle>>,
+    outer: Option<Arc<Handle>>,
 }
 
 impl Core {
+    pub fn is_inner(&self) -> bool {
+        self.outer.is_some()
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.outer
+            .as_ref()
+            .is_some_and(|it| std::ptr::eq::<Self>(&****it, other) || it.is_within(other))
+    }
+
     pub fn watch_stalls(&self) -> Option<Duration> {
         Some(self.watch_stalls.load(Relaxed)).filter(|limit| *limit > 0).map(Duration::from_nanos)
     }
@@ -107,15 +120,26 @@ impl Drop for Core {
 /// A reference that keeps a gate in memory, but not open. Permits and suppliers have one.
 pub(crate) type GateRef = Counted<Core>;
 
+/// Which tree a new gate belongs to.
+pub(crate) enum Placement {
+    Alone { seed: u64 },
+    Beside(Arc<Handle>),
+    Within(Arc<Handle>),
+}
+
 /// What all the clones of a `Gate` share. When the last has gone, the gate closes.
 pub(crate) struct Handle(GateRef);
 
 impl Handle {
-    pub fn new(name: &str, rules: Rules, outer: Option<Arc<Self>>, seed: u64) -> Arc<Self> {
+    pub fn new(name: &str, rules: Rules, placement: Placement) -> Arc<Self> {
+        let (tree, neighbour, outer) = match placement {
+            Placement::Alone { seed } => (GateTree::new(seed), None, None),
+            Placement::Beside(other) => (other.tree.clone(), Some(other), None),
+            Placement::Within(outer) => (outer.tree.clone(), Some(outer.clone()), Some(outer)),
+        };
         let name = Arc::<str>::from(name);
         let watch_stalls = rules.settings().watch_stalls;
-        let tree = outer.as_ref().map_or_else(|| GateTree::new(seed), |outer| outer.tree.clone());
-        let mut engine = outer.as_ref().map_or_else(|| tree.lock(), |outer| outer.lock());
+        let mut engine = neighbour.as_ref().map_or_else(|| tree.lock(), |other| other.lock());
         let level = engine.add_level(name.clone(), outer.as_ref().map(|it| it.level), rules);
         drop(engine);
         Self::of_level(tree, level, name, watch_stalls, outer)
@@ -136,7 +160,7 @@ impl Handle {
     ) -> Arc<Self> {
         let watch_stalls = AtomicU64::new(watch_stalls.map_or(0, nanos));
         let holders = Holders::new(outer.as_ref().map(|outer| &*outer.holders));
-        let (retry_budget, is_first) = (RetryBudget::new(), outer.is_none());
+        let (retry_budget, is_first) = (RetryBudget::new(), tree.first.get().is_none());
         let core = Core {
             tree,
             level,
@@ -145,7 +169,8 @@ impl Handle {
             retry_budget,
             is_first,
             watch_stalls,
-            _outer: outer,
+            outer,
+            attachment: OnceLock::new(),
         };
         let handle = Arc::new(Self(Counted::new(core)));
         handle.tree.first.get_or_init(|| Arc::downgrade(&handle));

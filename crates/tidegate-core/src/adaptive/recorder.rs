@@ -10,8 +10,10 @@ const MOST_CALLS: usize = 128;
 /// This many refusals are urgent, if they are also a quarter of the record.
 const URGENT_REFUSALS: usize = 8;
 /// How each signal is written.
-const SIGNALS: [Option<Signal>; 4] =
-    [Some(Signal::Success), Some(Signal::Overloaded), Some(Signal::Failed), None];
+const SIGNALS: [Option<Signal>; 6] = {
+    use Signal::{Failed, Invalid, Overloaded, Success, Unreachable};
+    [Some(Success), Some(Overloaded), Some(Failed), None, Some(Unreachable), Some(Invalid)]
+};
 
 /// Some finished calls, as text for a store to pass on unread.
 ///

@@ -84,8 +84,10 @@ impl Search {
     fn observe_trouble(&mut self, call: &Observation) {
         match call.sample.signal {
             Some(Signal::Overloaded) => self.ceiling.refused(call, self.knee.level(), &self.bounds),
-            Some(Signal::Failed) => self.failures.failed(call, self.knee.level(), &self.bounds),
-            Some(Signal::Success) | None => {}
+            Some(Signal::Failed | Signal::Unreachable) => {
+                self.failures.failed(call, self.knee.level(), &self.bounds)
+            }
+            Some(Signal::Success | Signal::Invalid) | None => {}
         }
         self.knee.observe(call, false, &self.bounds);
         self.update();

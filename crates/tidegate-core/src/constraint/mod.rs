@@ -4,6 +4,7 @@
 //! or of the tree of gates. A call starts only when none of them objects, and then takes its share
 //! of all of them in one step. To add one, write the type and give it a field in `constraints.rs`.
 
+pub(crate) mod breaker;
 pub(crate) mod bytes;
 pub(crate) mod keys;
 mod pacer;

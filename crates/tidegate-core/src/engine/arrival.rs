@@ -7,7 +7,7 @@ use crate::{
     queue::{LaneId, Position},
     rejected::{Reason, Rejected},
     settings::Policy,
-    time::{MILLISECOND, NEVER, Nanos, nanos},
+    time::{MILLISECOND, NEVER, Nanos},
     waiter::{State, Ticket, Waiter},
 };
 
@@ -32,6 +32,7 @@ impl Engine {
         let now = self.now();
         let obstacle = self.tree.find_on_path(id, |level| {
             let is_clear = level.queue.is_empty()
+                && level.members.is_none()
                 && level.constraints.permanent_rejection(now, call).is_none()
                 && level.constraints.bytes.has_room(call, level.waiting)
                 && level.key_blocked_by(now, call).is_none()
@@ -56,11 +57,7 @@ impl Engine {
 
     #[inline(never)]
     fn arrive_at_obstacle(&mut self, id: LevelId, call: &Call, patience: Patience) -> Arrival {
-        let wait = match self.tree[id].rules().policy {
-            Policy::Shed => 0,
-            Policy::Timeout(wait) if !call.patient => nanos(wait).min(patience.max_wait),
-            Policy::Timeout(_) | Policy::Block => patience.max_wait,
-        };
+        let wait = self.tree[self.tree.whole(id)].longest_wait(call).min(patience.max_wait);
         if let Some((at, reason)) = self.refusal_without_queueing(id, call, patience, wait) {
             let mut rejected = self.dispatcher.reject(&mut self.tree, id, at, call, reason);
             rejected.retry_after_ms.take_if(|_| reason == Reason::Deadline);
@@ -115,6 +112,14 @@ impl Engine {
         if let Some(refusal) = self.permanent_rejection(id, call) {
             return Some(refusal);
         }
+        if let Some(pool) = self.tree.pool(id) {
+            let (now, members) = (self.now(), self.tree[pool].members.iter());
+            let never = |member| self.tree[member].constraints.permanent_rejection(now, call);
+            let mut reasons = members.flat_map(|members| members.levels()).map(never);
+            if let Some(reason) = reasons.try_fold(Reason::Unavailable, |_, reason| reason) {
+                return Some((pool, reason));
+            }
+        }
         if patience.finish_within == 0 {
             return Some((id, Reason::Deadline));
         }
@@ -166,13 +171,12 @@ impl Engine {
             ahead.subtract(&call);
         }
         self.tree.path(id).filter(|_| expires != NEVER).find_map(|(at, level)| {
-            let timed =
-                level.constraints.not_before(now, &call, ahead).filter(|&(ready, reason)| {
-                    ready > expires || (ready == expires && reason == Reason::Paused)
-                });
+            let timed = level.not_before(now, &call, ahead).filter(|&(ready, reason)| {
+                ready > expires || (ready == expires && reason == Reason::Paused)
+            });
             let is_too_slow = || {
                 // Whole rounds of quick calls: the calls running now may be about to end.
-                let rounds = ahead.weight / level.limit().max(1) as u64;
+                let rounds = ahead.weight / level.capacity().max(1) as u64;
                 let queueing = level.lengths.quick().saturating_mul(rounds);
                 queueing.saturating_add(own.lengths.quick()) > deadline - now
             };
@@ -191,7 +195,7 @@ impl Engine {
             self.tree[id].queue.note_paused(LaneId::of(&call), until);
         }
         let whole = &self.tree[self.tree.whole(id)];
-        if call.patient || whole.waiting.calls <= whole.rules().queue {
+        if call.patient || call.refused_by.is_some() || whole.waiting.calls <= whole.rules().queue {
             return None;
         }
         self.bound_queue(id, position)

@@ -5,6 +5,7 @@ use crate::{
     call::LevelId,
     constraint::Constraint,
     key::Key,
+    members::PoolRules,
     rejected::Reason,
     settings::Rules,
     time::{NEVER, Nanos},
@@ -24,6 +25,19 @@ impl Engine {
         self.dispatcher.unpark_all(&mut self.tree, id);
         self.refuse_hopeless(id);
         self.configure_parts(id);
+    }
+
+    /// Makes a [part](Self::add_part) of a gate a pool, or changes its members. The members must be outermost gates, which are not removed while they are listed.
+    pub fn set_pool(&mut self, id: LevelId, rules: &PoolRules) {
+        self.tree.set_pool(id, rules);
+        self.dispatcher.dispatch_from(&mut self.tree, id);
+    }
+
+    /// Tells the gate's breaker what a health check has found.
+    pub fn note_health(&mut self, id: LevelId, is_healthy: bool) {
+        let now = self.now();
+        self.tree[id].constraints.breaker.note_health(now, is_healthy);
+        self.dispatcher.dispatch_from(&mut self.tree, id);
     }
 
     /// Counts this many slots as taken, though no call at this gate holds them.
@@ -114,7 +128,9 @@ impl Engine {
     pub(super) fn refuse_hopeless(&mut self, id: LevelId) {
         for ticket in self.waiters_ending_by(id, NEVER) {
             let call = &self.dispatcher.waiter(ticket).call;
-            if let Some(reason) = self.tree[id].constraints.permanent_rejection(self.now(), call) {
+            if let Some(reason) = self.tree[id].constraints.permanent_rejection(self.now(), call)
+                && reason != Reason::Unavailable
+            {
                 self.dispatcher.refuse(&mut self.tree, ticket, id, reason);
             }
         }

@@ -22,7 +22,6 @@
 mod adapting;
 mod arrival;
 mod control;
-mod dispatch;
 mod parts;
 mod supplied;
 
@@ -30,14 +29,15 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use self::dispatch::{Dispatcher, Due};
-pub use self::{arrival::Arrival, dispatch::Event};
+pub use self::arrival::Arrival;
 use crate::{
     call::{Hold, LevelId, Signal},
     constraint::Constraint,
+    dispatch::{Dispatcher, Due, Event},
     lengths::Unseen,
     level::{Incident, Level},
     loan::Loan,
+    members::Members,
     nesting::Holding,
     rejected::{Reason, Rejected},
     settings::Rules,
@@ -137,13 +137,13 @@ impl Engine {
     pub fn collect(&mut self, ticket: Ticket) -> Option<Result<Hold, Rejected>> {
         let Waiter { level, call, arrived, deadline, state, .. } =
             self.dispatcher.take_answered(ticket)?;
-        let since = match state {
-            State::Granted(since) => since,
+        let (since, member) = match state {
+            State::Granted(since, member) => (since, member),
             State::Refused(rejected) => return Some(Err(*rejected)),
             State::Queued(_) => unreachable!("the waiter has been answered"),
         };
         // A waiter that was slow to run must not start late, or on a lease that has lapsed.
-        let hold = Hold::new(&call, since);
+        let hold = Hold { member, ..Hold::new(&call, since) };
         let late = (deadline <= self.now()).then_some(Reason::Deadline);
         if let Some(reason) =
             late.or_else(|| self.is_lease_lost(level, &hold).then_some(Reason::StoreUnavailable))
@@ -152,6 +152,7 @@ impl Engine {
             return Some(Err(self.dispatcher.reject(&mut self.tree, level, level, &call, reason)));
         }
         self.tree.along_path(level, |_, level| level.tally.admitted(since - arrived));
+        member.into_iter().for_each(|member| self.tree[member].tally.admitted(since - arrived));
         Some(Ok(hold))
     }
 
@@ -161,6 +162,7 @@ impl Engine {
         let waiter = self.dispatcher.waiter(ticket);
         matches!(waiter.state, State::Queued(_))
             || waiter.deadline != NEVER
+            || self.tree.pool(waiter.level).is_some()
             || self.tree.path(waiter.level).any(|(_, level)| level.constraints.supply.is_some())
     }
 
@@ -191,15 +193,25 @@ impl Engine {
     #[inline]
     pub fn release(&mut self, id: LevelId, hold: &Hold, signal: Option<Signal>) {
         let now = self.now();
+        if let Some(member) = hold.member {
+            let has_healthy_peer = self.tree.in_any_pool(member, Members::has_healthy_besides);
+            self.tree[member].constraints.breaker.compare(has_healthy_peer);
+        }
         self.dispatcher.give_back(&mut self.tree, id, hold, |it| it.observe(now, hold, signal));
     }
 
     /// Replaces a running call's estimated cost with what it really cost.
     pub fn settle(&mut self, id: LevelId, hold: &mut Hold, actual: u64) {
         let now = self.now();
-        self.tree.along_path(id, |_, level| level.constraints.settle(now, hold, actual));
+        for id in [Some(id), hold.member].into_iter().flatten() {
+            self.tree.along_path(id, |_, level| {
+                level.constraints.settle(now, hold, actual);
+                level.queue.charge_cost(hold, actual);
+            });
+            self.dispatcher.mark(&self.tree, id);
+        }
         hold.cost = actual;
-        self.dispatcher.dispatch_from(&mut self.tree, id);
+        self.dispatcher.dispatch(&mut self.tree);
     }
 
     /// The rule for unseen work, for a call that is seen running now.
@@ -236,6 +248,11 @@ impl Engine {
     /// Counts an incident in the gate's figures.
     pub fn count(&mut self, id: LevelId, incident: Incident) {
         self.tree.along_path(id, |_, level| level.tally.count(incident));
+    }
+
+    /// The gate's name.
+    pub fn name(&self, id: LevelId) -> &Arc<str> {
+        self.tree[id].name()
     }
 
     /// The gate's figures.

@@ -48,7 +48,7 @@ impl Engine {
     /// Passes a gate's new rules on to its parts.
     pub(super) fn configure_parts(&mut self, whole: LevelId) {
         let rules = self.rules(whole).for_part();
-        for part in self.tree.parts(whole).collect::<Vec<_>>() {
+        for part in self.tree.parts(whole) {
             self.configure(part, rules.clone());
         }
     }
@@ -62,7 +62,8 @@ impl Engine {
     ) -> Option<(LevelId, Reason)> {
         let (now, whole) = (self.now(), self.tree.whole(asked));
         let bound = self.rules(whole).queue;
-        let lines = || self.tree.parts(whole).chain([whole]);
+        let parts = self.tree.parts(whole);
+        let lines = || parts.iter().copied().chain([whole]);
         if lines().map(|id| self.tree[id].queue.bounded()).sum::<usize>() <= bound {
             return None;
         }

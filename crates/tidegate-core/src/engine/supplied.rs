@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::{
-    call::{Hold, LevelId},
+    call::{Hold, LevelId, Load},
     constraint::Constraint,
     settings::Policy,
     supply::{Demand, Supply},
@@ -46,7 +46,9 @@ impl Engine {
 
         let (now, closed, level) = (self.now(), self.is_closed(id), &self.tree[id]);
         let (limit, in_flight) = (level.limit(), level.in_flight());
-        let mut demand = Demand::new(level.rules(), level.waiting, limit, in_flight);
+        let pools = self.tree.member_of(id).iter().map(|(pool, _)| self.tree[*pool].waiting);
+        let waiting = pools.fold(level.waiting, Load::plus);
+        let mut demand = Demand::new(level.rules(), waiting, limit, in_flight);
         demand.closed = closed;
         demand.call_length = level.call_length(now);
         self.supply(id).report(now, &mut demand);
@@ -81,7 +83,8 @@ impl Engine {
     /// Whether a store may since have given a running call's slots to another replica.
     #[inline]
     pub fn is_lease_lost(&self, id: LevelId, hold: &Hold) -> bool {
-        let mut supplies = self.tree.path(id).filter_map(|(_, it)| it.constraints.supply.as_ref());
+        let levels = self.tree.path(id).map(|(at, _)| at).chain(hold.member);
+        let mut supplies = levels.filter_map(|at| self.tree[at].constraints.supply.as_ref());
         supplies.any(|supply| supply.is_lost(self.now(), hold.since.map_or(0, u64::from)))
     }
 }

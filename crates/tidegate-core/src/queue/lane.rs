@@ -5,14 +5,17 @@ use std::{cmp::Reverse, collections::BTreeSet, iter::successors};
 use slab::Slab;
 
 use crate::{
-    call::{Call, Load},
+    call::{Call, Hold, Load},
     key::Key,
-    time::Nanos,
+    time::{NEVER, Nanos},
     waiter::Ticket,
 };
 
 /// Where a waiter is in its gate's queue.
 pub(crate) type Position = usize;
+
+/// A lane's place in the rotation: its mark (see `shares`), and then when it last had a turn.
+pub(super) type Turn = (i64, i64);
 
 /// The lowest loses a waiter first: the lowest priority, then a paused key, then the longest.
 pub(super) type Crowding = (i64, Reverse<bool>, Reverse<usize>);
@@ -27,6 +30,10 @@ impl LaneId {
     #[inline]
     pub fn of(call: &Call) -> Self {
         Self { key: call.key, priority: call.priority }
+    }
+
+    pub fn of_hold(hold: &Hold) -> Self {
+        Self { key: hold.key, priority: hold.priority as i32 }
     }
 }
 
@@ -53,8 +60,9 @@ impl Nodes {
 
 pub(super) struct Lane {
     pub id: LaneId,
-    /// Its place in the rotation.
-    pub turn: i64,
+    pub share: f32,
+    pub turn: Turn,
+    pub is_parked: bool,
     pub paused_until: Option<Nanos>,
     oldest: Option<Position>,
     newest: Option<Position>,
@@ -70,10 +78,12 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(id: LaneId, turn: i64) -> Self {
+    pub fn new(id: LaneId, share: f32, turn: i64) -> Self {
         Self {
             id,
-            turn,
+            share,
+            turn: (0, turn),
+            is_parked: false,
             paused_until: None,
             oldest: None,
             newest: None,
@@ -83,6 +93,11 @@ impl Lane {
             latest_expiry: 0,
             disorder: 0,
         }
+    }
+
+    /// Marks that differ by less than a thousandth of a call count as equal.
+    pub fn set_mark(&mut self, mark: f64) {
+        self.turn.0 = ((mark * 1024.0).round() as i64).max(i64::MIN + 1);
     }
 
     #[inline]
@@ -102,7 +117,8 @@ impl Lane {
         (priority, Reverse(self.paused_until.is_some()), Reverse(self.bounded))
     }
 
-    /// Adds a waiter to this lane, which is at `index` in its queue.
+    /// Adds a waiter to this lane, which is at `index` in its queue. One that a member of its pool
+    /// has refused has waited already, and goes to the front.
     #[inline(always)]
     pub fn push(
         &mut self,
@@ -112,12 +128,13 @@ impl Lane {
         call: &Call,
         expires: Nanos,
     ) -> Position {
-        let (older, patient) = (self.newest, call.patient);
-        let node = Node { ticket, lane: index, older, newer: None, expires, patient };
-        let position = nodes.0.insert(node);
-        match self.newest.replace(position) {
-            Some(older) => nodes.0[older].newer = Some(position),
-            None => self.oldest = Some(position),
+        let (patient, is_first) = (call.patient, call.refused_by.is_some());
+        let (older, newer) = if is_first { (None, self.oldest) } else { (self.newest, None) };
+        let position = nodes.0.insert(Node { ticket, lane: index, older, newer, expires, patient });
+        self.link(nodes, older, Some(position));
+        self.link(nodes, Some(position), newer);
+        if newer.is_some() {
+            self.disorder = NEVER;
         }
         self.load.add(call);
         self.bounded += usize::from(!patient);
@@ -128,16 +145,16 @@ impl Lane {
     #[inline(always)]
     pub fn remove(&mut self, nodes: &mut Nodes, position: Position, call: &Call) {
         let node = nodes.0.remove(position);
-        match node.older {
-            Some(older) => nodes.0[older].newer = node.newer,
-            None => self.oldest = node.newer,
-        }
-        match node.newer {
-            Some(newer) => nodes.0[newer].older = node.older,
-            None => self.newest = node.older,
-        }
+        self.link(nodes, node.older, node.newer);
         self.load.subtract(call);
         self.bounded -= usize::from(!node.patient);
+    }
+
+    /// Makes two waiters neighbours. `None` is an end of the list.
+    #[inline(always)]
+    fn link(&mut self, nodes: &mut Nodes, older: Option<Position>, newer: Option<Position>) {
+        *older.map_or(&mut self.oldest, |older| &mut nodes.0[older].newer) = newer;
+        *newer.map_or(&mut self.newest, |newer| &mut nodes.0[newer].older) = older;
     }
 
     pub fn shorten(&mut self, nodes: &mut Nodes, position: Position, expires: Nanos) {

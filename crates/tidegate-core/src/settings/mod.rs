@@ -48,6 +48,8 @@ pub struct Settings {
     /// The weight that one key may run at once.
     #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub key_limit: Option<usize>,
+    /// Whether calls stop while the dependency is down.
+    pub breaker: Option<bool>,
     /// What happens to a running call whose caller left.
     pub on_abandon: Option<Abandon>,
     /// How long a call may run on after its caller left.

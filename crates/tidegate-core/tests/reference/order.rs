@@ -1,9 +1,6 @@
-//! The engine against a model that is plain enough to be read as its specification.
+//! One gate's answers, call for call: weights, bytes, keys, priorities and a full queue.
 
-use proptest::{
-    prelude::*,
-    test_runner::{Config, RngSeed},
-};
+use proptest::prelude::*;
 
 use tidegate_core::*;
 
@@ -22,11 +19,12 @@ enum Step {
     Advance(Nanos),
 }
 
-fn step() -> impl Strategy<Value = Step> {
-    let weight = prop_oneof![6 => Just(1usize), 2 => 2..5usize];
+/// Keys take strict turns only if their calls are alike, so calls have either weights or keys.
+fn step(keyed: bool) -> impl Strategy<Value = Step> {
+    let weight = prop_oneof![6 => Just(1usize), 2 => if keyed { 1..2usize } else { 2..5 }];
     let bytes = prop_oneof![6 => Just(0u64), 2 => 1..60u64, 1 => 95..105u64];
     prop_oneof![
-        10 => (weight, bytes, 0..4u8, 0..3, prop::bool::weighted(0.85))
+        10 => (weight, bytes, 0..if keyed { 4u8 } else { 1 }, 0..3, prop::bool::weighted(0.85))
             .prop_map(|(weight, bytes, key, priority, waits)| Step::Arrive { weight, bytes, key, priority, waits }),
         5 => any::<usize>().prop_map(Step::Release),
         2 => any::<usize>().prop_map(Step::Leave),
@@ -270,10 +268,10 @@ fn check(steps: Vec<Step>) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
-    fn the_engine_answers_as_the_model_does(steps in prop::collection::vec(step(), 0..150)) {
+    fn the_engine_answers_as_the_model_does(steps in any::<bool>().prop_flat_map(|keyed| prop::collection::vec(step(keyed), 0..150))) {
         check(steps);
     }
 }
