@@ -1,21 +1,24 @@
-//! Seeded traffic, reloads, killed replicas and restarts of the store against real proxies, for as long as
-//! `TIDEGATE_SOAK_SECONDS` says. `TIDEGATE_SOAK_SEED` picks another run.
+//! Seeded traffic, reloads, killed replicas and restarts of the store against real proxies, for as
+//! long as `TIDEGATE_SOAK_SECONDS` says. `TIDEGATE_SOAK_SEED` picks another run.
 
 mod caller;
 mod upstream;
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
-use caller::{Call, Outcome};
+use caller::{Call, Outcome, Target};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    task::JoinSet,
+    sync::watch,
+    task::{JoinHandle, JoinSet},
     time::{Instant, sleep},
 };
-use upstream::{BODY, Upstream};
+use upstream::Upstream;
 
 use crate::{
     harness::{ConfigFile, Signal, Tidegate},
@@ -29,12 +32,10 @@ const LARGEST_BURST: usize = 40;
 const SPARE_FILES: usize = 2 * LIMIT;
 /// In ten minutes this is under 100 bytes a call.
 const SPARE_KIB: usize = 3 << 10;
-/// Longer than the lease, and shorter than `call_timeout`.
-const LONG_CALL_MS: u64 = 2800;
 
 struct Proxy {
     process: Tidegate,
-    address: SocketAddr,
+    target: Target,
     file: ConfigFile,
     /// Only a proxy with no store renames its gate, as a store keeps each name's limit apart.
     store: Option<String>,
@@ -47,8 +48,9 @@ impl Proxy {
         let file = ConfigFile::new(config(store.as_deref(), rng));
         let (process, address) =
             file.proxy(&[("URL", &format!("http://{}", upstream.address))]).await;
+        let target = Target { address, is_killed: Arc::default() };
         let mut this =
-            Self { process, address, file, store, files_at_start: 0, resident_kib: vec![] };
+            Self { process, target, file, store, files_at_start: 0, resident_kib: vec![] };
         this.files_at_start = this.open_files();
         this
     }
@@ -126,44 +128,68 @@ fn config(store: Option<&str>, rng: &mut Rng) -> String {
     let policy = ["policy = 'shed'", "max_wait = '300ms'", "max_wait = '1s'", "policy = 'block'"]
         [rng.usize(..4)];
     let (limit, queue) = (rng.usize(LIMIT - 1..=LIMIT), rng.usize(5..25));
+    // The gate learns the length of each route's calls apart.
+    let routes =
+        ["'/'", "'/long'", "'/late-stream'", "'/tool'\nprotocol = 'mcp'\ncancel_grace = '1ms'"]
+            .map(|path| {
+                format!("[[routes]]\nupstream = '${{URL}}'\ngate = '{name}'\npath = {path}\n")
+            });
     format!(
         "threads = 2\nedge_limit = 1000\n{store}
         [gates.{name}]\nlimit = {limit}\nqueue = {queue}\ncall_timeout = '3s'\n{policy}\n{within}
-        [[routes]]\nupstream = '${{URL}}'\ngate = '{name}'"
+        {}",
+        routes.concat()
     )
 }
 
-/// Starts one more replica, and kills it once it has a call running that will outlast its lease.
-async fn kill_a_replica(upstream: &Upstream, store: String, id: u64, rng: &mut Rng) {
-    let doomed = Proxy::start(upstream, Some(store), rng).await;
-    let path = format!("/answer/{LONG_CALL_MS}/{id}");
-    let head = format!(
-        "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n",
-        BODY.len()
-    );
-    let calls = async {
-        // It tries again for as long as it is refused.
-        loop {
-            let mut stream = TcpStream::connect(doomed.address).await.unwrap();
-            stream.write_all(format!("{head}{BODY}").as_bytes()).await.unwrap();
-            stream.read_u8().await.unwrap();
-            sleep(Duration::from_millis(20)).await;
-        }
-    };
-    let runs = || upstream.record.lock().unwrap().runs.contains_key(&id);
-    tokio::select! {
-        () = calls => {}
-        () = until("the long call runs", runs) => doomed.process.signal(Signal::KILL),
+/// A replica that is to be killed. The others last the whole run, so that a leak in them would show.
+struct Victim {
+    proxy: Proxy,
+    /// A replica's slots are kept for as long as its own calls have lasted, so it sees a long one.
+    first_long_call: JoinHandle<()>,
+}
+
+impl Victim {
+    async fn start(upstream: &Upstream, store: String, rng: &mut Rng) -> Self {
+        let proxy = Proxy::start(upstream, Some(store), rng).await;
+        let first_long_call =
+            tokio::spawn(long_call(proxy.target.clone(), rng.u64(..), rng.fork()));
+        Self { proxy, first_long_call }
+    }
+
+    /// Kills it once it has a call running that will outlast its lease.
+    async fn kill(self, upstream: &Upstream, rng: &mut Rng) {
+        let (Self { mut proxy, first_long_call }, id) = (self, rng.u64(..));
+        first_long_call.await.unwrap();
+        let _cut = tokio::spawn(long_call(proxy.target.clone(), id, rng.fork()));
+        until("the long call runs", || upstream.record.lock().unwrap().runs.contains_key(&id))
+            .await;
+        proxy.target.is_killed.store(true, SeqCst);
+        proxy.process.signal(Signal::KILL);
+        proxy.process.exit().await;
+        assert!(!proxy.process.log().contains("panicked"));
+    }
+}
+
+/// Tries again for as long as it is refused.
+async fn long_call(proxy: Target, id: u64, mut rng: Rng) {
+    while Call::long(id, &mut rng).make(proxy.clone()).await == Outcome::Refused {
+        sleep(Duration::from_millis(20)).await;
     }
 }
 
 /// About a hundred calls a second, some of them in bursts.
-async fn traffic(proxies: Vec<SocketAddr>, mut rng: Rng, end: Instant) -> Vec<(u64, Outcome)> {
+async fn traffic(
+    proxies: watch::Receiver<Vec<Target>>,
+    mut rng: Rng,
+    end: Instant,
+) -> Vec<(u64, Outcome)> {
     let (mut calls, mut ids) = (JoinSet::new(), 0..);
     while Instant::now() < end {
         let size = if rng.u8(..50) == 0 { rng.usize(..LARGEST_BURST) } else { 1 };
         for id in ids.by_ref().take(size) {
-            let call = Call::new(id, &mut rng).make(proxies[rng.usize(..proxies.len())]);
+            let proxy = rng.choice(proxies.borrow().iter()).unwrap().clone();
+            let call = Call::new(id, &mut rng).make(proxy);
             calls.spawn(async move { (id, call.await) });
         }
         sleep(Duration::from_millis(rng.u64(..28))).await;
@@ -179,14 +205,14 @@ fn check_calls(what: &str, upstream: &Upstream, outcomes: &[(u64, Outcome)]) {
         let allowed = match outcome {
             Outcome::Answered => 1..=1,
             Outcome::Refused => 0..=0,
-            Outcome::Failed | Outcome::Left => 0..=1,
+            Outcome::Failed | Outcome::Left | Outcome::Cancelled => 0..=1,
         };
         assert!(allowed.contains(&runs), "{what}: call {id} was {outcome:?} and ran {runs} times");
         *counts.entry(outcome).or_default() += 1;
     }
-    println!("{what}: {} calls, {counts:?}; peak {} of {LIMIT}", outcomes.len(), record.peak);
-    assert_eq!(counts.len(), 4, "every outcome has occurred");
-    assert!((LIMIT - 1..=LIMIT).contains(&record.peak));
+    println!("{what}: {} calls, {counts:?}; peak {} of {LIMIT}", outcomes.len(), record.peak.len());
+    assert_eq!(counts.len(), 5, "every outcome has occurred");
+    assert!((LIMIT - 1..=LIMIT).contains(&record.peak.len()), "{:#?}", record.peak);
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -195,7 +221,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[tokio::test]
 #[ignore = "needs Redis; run scripts/test"]
-async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_and_store_restarts() {
+async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_kills_and_store_restarts() {
     let mut rng = Rng::with_seed(setting("TIDEGATE_SOAK_SEED", 0));
     let mut store = Server::start().await;
     let upstreams = [Upstream::start().await, Upstream::start().await];
@@ -206,15 +232,22 @@ async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_and_store_rest
     ];
 
     let end = Instant::now() + Duration::from_secs(setting("TIDEGATE_SOAK_SECONDS", 20));
-    let [alone, first, second] = proxies.each_ref().map(|proxy| proxy.address);
+    let mut victim = Victim::start(&upstreams[1], store.url(), &mut rng).await;
+    let [alone, first, second] = proxies.each_ref().map(|proxy| proxy.target.clone());
+    let targets =
+        [vec![alone], vec![first, second, victim.proxy.target.clone()]].map(watch::Sender::new);
     let callers =
-        [vec![alone], vec![first, second]].map(|to| tokio::spawn(traffic(to, rng.fork(), end)));
-    let mut restarts = 0;
+        targets.each_ref().map(|to| tokio::spawn(traffic(to.subscribe(), rng.fork(), end)));
+    let (mut restarts, mut kills) = (0, 0);
     for step in (1..).take_while(|_| Instant::now() < end) {
         sleep(Duration::from_millis(rng.u64(100..500))).await;
         proxies[step % 3].reload(&mut rng).await;
-        if step % 30 == 15 {
-            kill_a_replica(&upstreams[1], store.url(), u64::MAX - step as u64, &mut rng).await;
+        // Well before the store loses its data, after which nobody could know of the victim's calls.
+        if step % 30 == 12 {
+            victim.kill(&upstreams[1], &mut rng).await;
+            victim = Victim::start(&upstreams[1], store.url(), &mut rng).await;
+            targets[1].send_modify(|targets| targets[2] = victim.proxy.target.clone());
+            kills += 1;
         }
         if step % 30 == 0 {
             store.kill();
@@ -225,7 +258,9 @@ async fn nothing_passes_the_limit_or_leaks_through_faults_reloads_and_store_rest
     }
 
     let outcomes = join_all(callers).await;
-    println!("{restarts} restarts of the store");
+    println!("{restarts} restarts of the store, {kills} replicas killed");
+    assert!(kills > 0);
+    victim.first_long_call.await.unwrap();
     for proxy in &mut proxies {
         proxy.check_at_rest().await;
     }

@@ -5,7 +5,7 @@ use std::{
     io,
     net::SocketAddr,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use tokio::{
@@ -14,12 +14,14 @@ use tokio::{
     time::sleep,
 };
 
-pub const BODY: &str = "0123456789abcdef";
+const STREAM_HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 
 #[derive(Default)]
 pub struct Record {
-    pub running: usize,
-    pub peak: usize,
+    /// Each running call's act, and when it began.
+    running: HashMap<u64, (String, SystemTime)>,
+    /// The most calls that ran at once, each with its id, its act and when it began.
+    pub peak: Vec<String>,
     /// How often each call has run.
     pub runs: HashMap<u64, u8>,
 }
@@ -29,21 +31,26 @@ pub struct Upstream {
     pub record: Arc<Mutex<Record>>,
 }
 
-struct Work<'a>(&'a Mutex<Record>);
+struct Work<'a>(&'a Mutex<Record>, u64);
 
 impl<'a> Work<'a> {
-    fn start(record: &'a Mutex<Record>, id: u64) -> Self {
+    fn start(record: &'a Mutex<Record>, id: u64, act: &str) -> Self {
         let mut counts = record.lock().unwrap();
-        counts.running += 1;
-        counts.peak = counts.peak.max(counts.running);
+        counts.running.insert(id, (act.into(), SystemTime::now()));
+        if counts.running.len() > counts.peak.len() {
+            let calls = counts.running.iter().map(|(id, (act, since))| {
+                format!("{id} {act} since {}", humantime::format_rfc3339_millis(*since))
+            });
+            counts.peak = calls.collect();
+        }
         *counts.runs.entry(id).or_default() += 1;
-        Self(record)
+        Self(record, id)
     }
 }
 
 impl Drop for Work<'_> {
     fn drop(&mut self) {
-        self.0.lock().unwrap().running -= 1;
+        self.0.lock().unwrap().running.remove(&self.1);
     }
 }
 
@@ -61,7 +68,8 @@ impl Upstream {
     }
 }
 
-/// Reads calls to `/ACT/MILLISECONDS/ID`. The work does not notice a close until it writes.
+/// Reads calls to `/ACT/MILLISECONDS/ID`. The work does not notice a close until it writes, and
+/// never heeds a cancellation.
 async fn serve(mut stream: BufReader<TcpStream>, record: Arc<Mutex<Record>>) -> io::Result<()> {
     stream.get_ref().set_nodelay(true)?;
     loop {
@@ -71,22 +79,39 @@ async fn serve(mut stream: BufReader<TcpStream>, record: Arc<Mutex<Record>>) -> 
                 return Ok(());
             }
         }
-        stream.read_exact(&mut [0; BODY.len()]).await?;
+        let length = head.split_once("content-length: ").unwrap().1.lines().next().unwrap();
+        let mut body = vec![0; length.parse().unwrap()];
+        stream.read_exact(&mut body).await?;
+        if String::from_utf8(body).unwrap().contains("notifications/cancelled") {
+            stream.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await?;
+            continue;
+        }
         let path: Vec<_> = head.split(' ').nth(1).unwrap().split('/').collect();
         let (act, time) = (path[1], Duration::from_millis(path[2].parse().unwrap()));
-        let work = Work::start(&record, path[3].parse().unwrap());
+        let work = Work::start(&record, path[3].parse().unwrap(), act);
+        if act == "late-stream" {
+            stream.write_all(STREAM_HEAD).await?;
+        }
         sleep(time).await;
         if act.starts_with("stream") {
-            stream.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").await?;
+            stream.write_all(STREAM_HEAD).await?;
             for _ in 0..5 {
                 stream.write_all(b"4\r\ntick\r\n").await?;
                 sleep(Duration::from_millis(4)).await;
             }
         }
         drop(work);
+        if act == "tool" {
+            // The gate learns a length from the answers, so this is the margin for a late timer here.
+            sleep(time).await;
+        }
         let rest = match act {
-            "answer" => "HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\ndone",
-            "stream" => "4\r\ndone\r\n0\r\n\r\n",
+            "tool" => concat!(
+                "HTTP/1.1 200 OK\r\ncontent-length: 40\r\n\r\n",
+                r#"{"jsonrpc":"2.0","id":1,"result":"done"}"#
+            ),
+            "answer" | "long" => "HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\ndone",
+            "stream" | "late-stream" => "4\r\ndone\r\n0\r\n\r\n",
             "fail" => "HTTP/1.1 500 Oops\r\ncontent-length: 0\r\n\r\n",
             "quota" => "HTTP/1.1 429 Slow\r\nretry-after-ms: 50\r\ncontent-length: 0\r\n\r\n",
             "garble" => "this is not HTTP\r\n\r\n",
