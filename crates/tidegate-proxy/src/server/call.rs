@@ -147,7 +147,14 @@ impl OpenCall {
         // An answer to a body that had already failed is the proxy's own, or was sent regardless.
         let shares_uploads_fate = !activity.has_broken_body.load(Relaxed);
         let rest = Bytes::new();
-        response.map(|body| AnswerBody { body, rest, shares_uploads_fate, _edge: edge, call: self })
+        response.map(|body| AnswerBody {
+            body,
+            rest,
+            failure: None,
+            shares_uploads_fate,
+            _edge: edge,
+            call: self,
+        })
     }
 }
 
@@ -168,6 +175,8 @@ pub(super) struct AnswerBody {
     body: GateBody<Body>,
     /// What is left of a frame that was larger than [`HTTP2_PIECE`].
     rest: Bytes,
+    /// The error that the body has ended with, until what came before it has been written.
+    failure: Option<BoxError>,
     shares_uploads_fate: bool,
     _edge: Option<Permit>,
     call: OpenCall,
@@ -178,7 +187,10 @@ impl hyper::body::Body for AnswerBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let Self { body, rest, shares_uploads_fate, call, .. } = self.get_mut();
+        let Self { body, rest, failure, shares_uploads_fate, call, .. } = self.get_mut();
+        if let Some(error) = failure.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
         // Left unread, the answer counts as abandoned. Its own error would pass for the work's end.
         if *shares_uploads_fate && call.activity().has_broken_body.load(Relaxed) {
             return Poll::Ready(Some(Err("the request's body failed".into())));
@@ -188,8 +200,13 @@ impl hyper::body::Body for AnswerBody {
         } else {
             Poll::Ready(Some(Ok(Frame::data(std::mem::take(rest)))))
         };
-        if let Poll::Ready(Some(Err(error))) = &polled {
-            call.connection.server.counters.broke_off(error);
+        if let Poll::Ready(Some(Err(error))) = polled {
+            call.connection.server.counters.broke_off(&error);
+            // At an error hyper drops what it has not flushed. A caller that got not even the head
+            // might take the close for a stale connection's, and send the call again.
+            *failure = Some(error);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         let Some((stream, _)) = &call.stream else { return polled };
         if let Poll::Ready(Some(Ok(frame))) = &mut polled
@@ -207,7 +224,7 @@ impl hyper::body::Body for AnswerBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_empty() && self.body.is_end_stream()
+        self.rest.is_empty() && self.failure.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

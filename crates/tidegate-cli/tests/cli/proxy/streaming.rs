@@ -169,6 +169,17 @@ async fn an_answer_that_breaks_off_is_logged_and_does_not_look_whole_even_in_htt
 }
 
 #[tokio::test]
+async fn an_answer_that_breaks_off_at_once_still_arrives_as_far_as_it_came() {
+    let upstream = Listener::bind().await;
+    let (_proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
+    let mut caller = Peer::get(address, "/").await;
+    let broken = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\nno chunk\r\n";
+    upstream.called().await.write(broken).await;
+    assert_eq!(caller.status().await, 200);
+    assert_eq!(caller.rest().await, "4\r\npart\r\n");
+}
+
+#[tokio::test]
 async fn a_redirect_to_https_which_would_loop_is_explained_in_the_log() {
     let upstream = Listener::bind().await;
     let (proxy, address) = Tidegate::proxy(&upstream.url(), "--limit 1").await;
