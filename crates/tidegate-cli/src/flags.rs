@@ -44,6 +44,18 @@ pub struct GateFlags {
     /// Most calls that one key may run at once. The proxy's key is the caller's credential
     #[arg(long, value_name = "N", value_parser = text::count::<usize>)]
     pub key_limit: Option<usize>,
+    /// Most starts per period for one key, as in 60/min
+    #[arg(long, value_name = "RATE")]
+    pub key_rate: Option<Rate>,
+    /// Starts that one key may make at once after a lull [default: 1, or 5 ms of its rate]
+    #[arg(long, value_name = "N", value_parser = text::count::<u64>, hide_short_help = true)]
+    pub key_burst: Option<u64>,
+    /// Most tokens per period for one key's calls to a model, as in 20000/min
+    #[arg(long, value_name = "RATE")]
+    pub key_cost_rate: Option<Rate>,
+    /// Tokens that one key may start at once after a lull [default: 1, or 5 ms of its rate]
+    #[arg(long, value_name = "N", value_parser = text::count::<u64>, hide_short_help = true)]
+    pub key_cost_burst: Option<u64>,
     /// A running call whose caller left: `finish` it in its slot, `cancel` it, or also `drain` its
     /// response [default: finish]
     #[arg(long, value_name = "ACTION")]
@@ -78,6 +90,10 @@ impl GateFlags {
         settings.rate = self.rate;
         settings.burst = self.burst;
         settings.key_limit = self.key_limit;
+        settings.key_rate = self.key_rate;
+        settings.key_burst = self.key_burst;
+        settings.key_cost_rate = self.key_cost_rate;
+        settings.key_cost_burst = self.key_cost_burst;
         settings.on_abandon = self.on_abandon;
         settings.call_timeout = self.call_timeout;
         let settings = defaults.fill(settings);

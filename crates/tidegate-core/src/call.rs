@@ -35,6 +35,8 @@ pub struct Call {
     pub output: u32,
     /// Whose call it is.
     pub key: Option<Key>,
+    /// The kind of call whose length it is compared with, if the gate has several kinds.
+    pub kind: Option<Key>,
     /// Higher goes first.
     pub priority: i32,
     /// Its key's weight among the keys that wait. It must be more than zero.
@@ -53,6 +55,7 @@ impl Call {
         cost: 0,
         output: 0,
         key: None,
+        kind: None,
         priority: 0,
         share: 1.0,
         refused_by: None,
@@ -108,9 +111,9 @@ impl Hold {
     /// What `call` holds if it started at `since`, which is zero for an untimed hold.
     #[inline]
     pub fn new(call: &Call, since: Nanos) -> Self {
-        let Call { weight, bytes, cost, key, priority, .. } = *call;
+        let Call { weight, bytes, cost, key, kind, priority, .. } = *call;
         let (since, priority) = (NonZeroU64::new(since), priority.into());
-        Self { since, weight, bytes, cost, key, kind: None, member: None, priority }
+        Self { since, weight, bytes, cost, key, kind, member: None, priority }
     }
 
     /// How long it has run. An untimed hold is taken to have just begun.

@@ -3,8 +3,8 @@
 use crate::{
     call::{Call, Hold, Load, Signal},
     constraint::{
-        Block, Constraint, Context, breaker::Breaker, bytes::ByteBudget, keys::KeyLimits,
-        pause::GatePause, quota::Quotas, rates::Rates, slots::Slots,
+        Block, Constraint, Context, breaker::Breaker, bytes::ByteBudget, key_rates::KeyRates,
+        keys::KeyLimits, pause::GatePause, quota::Quotas, rates::Rates, slots::Slots,
     },
     rejected::Reason,
     settings::Rules,
@@ -44,6 +44,7 @@ constraints! {
     pause: GatePause,
     slots: Slots,
     keys: KeyLimits,
+    key_rates: KeyRates,
     bytes: ByteBudget,
     rates: Rates,
     ; optional
@@ -58,6 +59,29 @@ macro_rules! return_some {
             return Some(answer);
         }
     };
+}
+
+/// The later of two times with their reasons, or the first if they are the same.
+#[inline(always)]
+fn later(
+    known: Option<(Nanos, Reason)>,
+    found: Option<(Nanos, Reason)>,
+) -> Option<(Nanos, Reason)> {
+    known.filter(|known| found.is_none_or(|found| known.0 >= found.0)).or(found)
+}
+
+impl Constraints {
+    /// The later of `not_before` and `key_not_before`.
+    #[inline]
+    pub fn earliest_start(
+        &self,
+        now: Nanos,
+        call: &Call,
+        ahead: Load,
+        of_key: Load,
+    ) -> Option<(Nanos, Reason)> {
+        later(self.not_before(now, call, ahead), self.key_not_before(now, call, of_key))
+    }
 }
 
 impl Constraint for Constraints {
@@ -92,10 +116,15 @@ impl Constraint for Constraints {
 
     #[inline]
     fn not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
-        let mut latest: Option<(Nanos, Reason)> = None;
-        for_each!(&self, |each| if let Some(found) = each.not_before(now, call, ahead) {
-            latest = latest.filter(|known| known.0 >= found.0).or(Some(found));
-        });
+        let mut latest = None;
+        for_each!(&self, |each| latest = later(latest, each.not_before(now, call, ahead)));
+        latest
+    }
+
+    #[inline]
+    fn key_not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
+        let mut latest = None;
+        for_each!(&self, |each| latest = later(latest, each.key_not_before(now, call, ahead)));
         latest
     }
 

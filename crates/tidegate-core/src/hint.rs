@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use crate::{
-    call::{Call, LevelId},
+    call::{Call, LevelId, Load},
     constraint::Constraint,
     level::Level,
     rejected::{Reason, Rejected, Scope},
@@ -42,8 +42,10 @@ impl Refusal<'_> {
             let wait = self.likely_wait(now, tree).max(SHORTEST_HINT);
             wait.saturating_add(jitter.u64(..=(wait / 2).min(MOST_JITTER)))
         };
-        // A replica's queue, bytes and key limits are its own, whatever it shares.
-        let local = matches!(reason, QueueFull | Displaced | KeyLimit | Bytes | Nested | Closed);
+        // A replica's queue and bytes are its own, whatever it shares.
+        let shares_keys = level.constraints.supply.as_ref().is_some_and(|it| it.shares_keys());
+        let local = matches!(reason, QueueFull | Displaced | Bytes | Nested | Closed)
+            || (reason == KeyLimit && !shares_keys);
         Rejected {
             gate: level.name().clone(),
             policy: tree[self.asked].rules().policy,
@@ -61,7 +63,7 @@ impl Refusal<'_> {
 
     fn likely_wait(self, now: Nanos, tree: &Tree) -> Nanos {
         let resumes_at = |(_, level): (_, &Level)| {
-            let timed = level.not_before(now, self.call, level.waiting);
+            let timed = level.not_before(now, self.call, level.waiting, Load::default());
             timed.map_or(0, |(at, _)| at).max(level.constraints.retry_at())
         };
         let resumes_in = tree.path(self.asked).map(resumes_at).fold(now, Nanos::max) - now;
@@ -79,7 +81,9 @@ impl Refusal<'_> {
         let hold = mean.unwrap_or(UNKNOWN_HOLD);
         let drains = match self.reason {
             Reason::StoreUnavailable | Reason::Unavailable => UNKNOWN_HOLD,
-            Reason::KeyLimit => hold / level.rules().key_limit as u64,
+            Reason::KeyLimit => {
+                hold / self.call.key.map_or(1, |key| level.rules().keys.of(key).limit as u64)
+            }
             _ => hold.saturating_mul(level.waiting.weight + self.call.weight as u64) / limit,
         };
         let most = match level.rules().policy {

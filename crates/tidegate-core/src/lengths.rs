@@ -22,7 +22,7 @@ const TRUSTED_MEAN: u32 = 8;
 /// which makes it about the 97th percentile.
 const REMEMBERED: usize = 64;
 /// One or two quick calls say little of the next.
-const ENOUGH_ENDS: u32 = 5;
+pub(crate) const ENOUGH_ENDS: u32 = 5;
 /// Most clients give up after a minute, so few dependencies are built to take longer.
 const FIRST_GUESS: Nanos = 60 * SECOND;
 /// The guess doubles up to 16 minutes, which is past the 10 that model APIs allow a call.
@@ -30,7 +30,7 @@ const MOST_DOUBLINGS: u32 = 4;
 /// A call is hung once it has lasted this many times the usual length, and at least `FIRST_GUESS`.
 const HUNG_FACTOR: u64 = 10;
 /// Kinds are named by callers. The calls of any beyond this many are always guessed at.
-const MOST_KINDS: usize = 512;
+pub(crate) const MOST_KINDS: usize = 512;
 
 /// What is assumed of a running call that can no longer be seen. Both are counted from now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,14 +164,19 @@ impl CallLengths {
 
     /// The rule, for a call that is seen running now and may not be seen again.
     pub fn unseen(&self, now: Nanos, hold: &Hold) -> Unseen {
-        let length = match hold.kind {
-            Some(kind) => self.kinds.get(&kind).map_or(FIRST_GUESS, Evidence::length),
-            None => self.all.length(),
-        };
+        let length = self.of_kind(hold.kind);
         // A call that has outlasted the evidence is as likely to be in its first half as not.
         let age = hold.age(now);
         let runs_for = if age > length { age } else { length.max(with_margin(age)) - age };
         Unseen { runs_for, hung_in: hung_at(length).saturating_sub(age) }
+    }
+
+    /// How long a call of this kind lasts.
+    pub fn of_kind(&self, kind: Option<Key>) -> Nanos {
+        match kind {
+            Some(kind) => self.kinds.get(&kind).map_or(FIRST_GUESS, Evidence::length),
+            None => self.all.length(),
+        }
     }
 
     /// How long a call of the slowest kind lasts. A kind with no evidence yet is left out, unless

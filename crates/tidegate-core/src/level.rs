@@ -157,10 +157,17 @@ impl Level {
         }
     }
 
-    /// A time after `now` before which this call surely cannot start behind `ahead`, and why.
+    /// A time after `now` before which this call surely cannot start behind `ahead` of all keys and
+    /// `of_key` of its own, and why.
     #[inline]
-    pub fn not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
-        (self.constraints.not_before(now, call, ahead))
+    pub fn not_before(
+        &self,
+        now: Nanos,
+        call: &Call,
+        ahead: Load,
+        of_key: Load,
+    ) -> Option<(Nanos, Reason)> {
+        (self.constraints.earliest_start(now, call, ahead, of_key))
             .or_else(|| self.members.as_ref()?.not_before(now))
     }
 
@@ -241,7 +248,7 @@ impl Level {
     }
 
     #[inline(always)]
-    fn context(&self, now: Nanos) -> Context {
+    pub fn context(&self, now: Nanos) -> Context {
         Context { now, in_flight: self.in_flight, limit: self.limit() }
     }
 

@@ -68,8 +68,8 @@ pub use rejected::{Reason, Rejected, Scope};
 #[cfg(feature = "serde")]
 pub use settings::text;
 pub use settings::{
-    Abandon, DEFAULT_CALL_TIMEOUT, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate, Rules,
-    SettingError, Settings,
+    Abandon, DEFAULT_CALL_TIMEOUT, KeyRules, Limit, MAX_LIMIT, Order, Policy, PolicyKind, Rate,
+    Rules, SettingError, Settings,
 };
 pub use stats::{ByReason, Stats};
 pub use time::{NEVER, Nanos, nanos};

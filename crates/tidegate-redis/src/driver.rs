@@ -1,4 +1,5 @@
-//! The loop that keeps one gate supplied: look at it, report to the store, grant what is allowed.
+//! The loop that keeps one gate, or one of its keys, supplied: look at it, report to the store,
+//! grant what is allowed.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,7 @@ use std::{
 
 use tidegate::{
     Key,
-    store::{Demand, Grant, Outlook, Supplier},
+    store::{Demand, Grant, OnShortage, Supplier},
 };
 use tokio::{
     select,
@@ -24,9 +25,10 @@ use crate::{
     lease::Lease,
     options::{OnLoss, Options},
     outage::{Group, Outage},
-    protocol::{Keys, Pause, Report, Slots, from_ms, to_ms},
+    protocol::{Keys, Pause, Reply, Report, Slots, from_ms, to_ms},
     rates::{self, PlannedDraw, RateBudget},
     replica::GiveBack,
+    roll_call::RollCalls,
     status::StatusReporter,
 };
 
@@ -44,12 +46,14 @@ pub(crate) struct Driver {
     options: Options,
     id: Arc<str>,
     supplier: Supplier,
-    reporter: StatusReporter,
+    /// A key has none: its gate's status speaks for it.
+    reporter: Option<StatusReporter>,
     requests: UnboundedReceiver<GiveBack>,
     giving_back: Vec<GiveBack>,
     lease: Lease,
     rates: RateBudget,
     adaptation: Adaptation,
+    roll_calls: RollCalls,
     /// The numbers of the last report, and of the last one that was answered.
     seq: u64,
     answered: u64,
@@ -73,7 +77,7 @@ impl Driver {
     pub fn new(
         options: Options,
         supplier: Supplier,
-        reporter: StatusReporter,
+        reporter: Option<StatusReporter>,
         requests: UnboundedReceiver<GiveBack>,
     ) -> Self {
         let now = Instant::now();
@@ -81,12 +85,13 @@ impl Driver {
         let id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), now);
         Self {
             id: format!("{id:016x}").into(),
-            supplier,
             reporter,
             requests,
             giving_back: Vec::new(),
             lease: Lease::new(options.lease, now),
-            rates: RateBudget::new(now),
+            rates: RateBudget::new(now, supplier.key().is_some()),
+            supplier,
+            roll_calls: RollCalls::new(now),
             adaptation: Adaptation::new(now),
             seq: 0,
             answered: 0,
@@ -99,14 +104,18 @@ impl Driver {
         }
     }
 
-    /// Runs until the gate is closed and its last call has ended.
-    pub async fn run(mut self: Box<Self>, connections: Arc<Connections>) {
-        let (keys, id) = (Arc::new(Keys::of(&self.reporter.gate)), self.id.clone());
-        let mut delay = Duration::ZERO;
+    /// Runs until the gate is closed or the key is idle, and its last call has ended.
+    pub async fn run(mut self: Box<Self>, keys: Arc<Keys>, connections: Arc<Connections>) {
+        let (id, mut delay) = (self.id.clone(), None);
         loop {
-            let pause = sleep(delay);
+            let retry_in = delay;
             let mut connecting = pin!(async {
-                pause.await;
+                // After a failure the state may have moved, so the way to it is found anew.
+                if let Some(delay) = retry_in {
+                    sleep(delay).await;
+                } else if let Some(channel) = connections.nearby_channel(keys.clone(), id.clone()) {
+                    return Ok(channel);
+                }
                 connections.channel(keys.clone(), id.clone()).await
             });
             let channel = loop {
@@ -129,7 +138,7 @@ impl Driver {
             let outage = self.outage.get_or_insert_with(|| Outage::new(Instant::now(), patience));
             // The first retry is at once: most often only the connection has gone.
             let backoff = (RETRY * outage.failed(failure)).min(self.options.lease / 10);
-            delay = backoff.min(LONGEST_RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
+            delay = Some(backoff.min(LONGEST_RETRY).mul_f64(0.5 + fastrand::f64() / 2.0));
             if self.review_outage() {
                 return;
             }
@@ -157,9 +166,13 @@ impl Driver {
             let adapt_at = self.adaptation.look(&self.supplier, self.group.replicas);
             let report_at = draw_at.into_iter().chain(adapt_at).min();
             let leave = plan.demand.closed && plan.slots.running == 0;
+            if leave && self.seq == 0 {
+                return Ok(());
+            }
             if notified
                 || leave
                 || self.lease.is_worth_reporting(&plan.slots, now)
+                || self.roll_calls.is_due(&plan.demand, now)
                 || report_at.is_some_and(|at| at <= now)
                 || !self.pauses.is_empty()
                 || !self.giving_back.is_empty()
@@ -219,7 +232,8 @@ impl Driver {
             lease: to_ms(self.options.lease),
             longest_lease: to_ms(self.options.lease.max(self.group.longest_lease)),
             slots: plan.slots,
-            call_ms: to_ms(plan.demand.call_length),
+            roll_call: self.roll_calls.begin(&plan.demand, sent),
+            heard: self.roll_calls.heard,
             leave,
             draw: plan.ask.as_ref().map(|ask| ask.draw),
             adaptive: self.adaptation.report(&self.supplier, plan.demand.limit, sent),
@@ -249,16 +263,30 @@ impl Driver {
             rates = Some(rates::nothing());
         }
         if self.lease.has_lapsed(now) {
-            self.reporter.lapsed();
+            self.reporter.iter().for_each(StatusReporter::lapsed);
         }
-        let (slots, term, outlook) = self.lease.renew(plan.slots, &reply, sent, now);
-        self.reporter.leased(reply.held);
-        let limit =
+        let mut grant = self.lease.renew(plan.slots, &reply, (plan.demand.look, sent), now);
+        grant.rates = rates;
+        grant.outlook.on_shortage = self.on_shortage(plan.slots, &reply, now);
+        grant.limit =
             self.adaptation.answered(&self.supplier, reply.adaptive.take(), reply.limit, now);
-        self.supplier.grant(Grant { slots, limit, term: Some(term), outlook, rates });
-        self.reporter.answered(&reply);
+        self.reporter.iter().for_each(|reporter| reporter.leased(reply.held));
+        self.supplier.grant(grant);
+        self.reporter.iter().for_each(|reporter| reporter.answered(&reply));
         self.group.update(reply);
         Ok(())
+    }
+
+    /// What the gate is to do with calls that lack slots, after this reply to a report of `told`.
+    fn on_shortage(&mut self, told: Slots, reply: &Reply, now: Instant) -> OnShortage {
+        self.roll_calls.heard = reply.roll_calls;
+        if self.lease.is_exhausted() && !self.lease.is_recovering() {
+            return self.roll_calls.exhausted(reply.replicas, now);
+        }
+        if told.want <= reply.allowed || self.lease.is_recovering() {
+            self.roll_calls.end();
+        }
+        if self.lease.is_exhausted() { OnShortage::Refuse } else { OnShortage::Ask }
     }
 
     /// Sees to the gate while there is no link. Returns whether there is nothing left to do.
@@ -273,28 +301,32 @@ impl Driver {
         self.rates.plan(&demand, now);
 
         let replicas = self.group.replicas.max(self.options.replicas);
-        if self.options.on_loss == OnLoss::Share && replicas > 0 {
+        let consequence = if self.options.on_loss == OnLoss::Share && replicas > 0 {
             let limit = demand
                 .limit
                 .min(self.adaptation.limit().or(self.group.limit).unwrap_or(usize::MAX));
-            let share = self.group.share(limit, replicas);
             // Until then, a replica that has not noticed may be admitting on its last grant.
             let others_know =
                 now >= outage.since + self.group.longest_lease.max(self.options.lease) / 2;
-            let slots = if others_know { share } else { share.min(self.lease.valid_slots(now)) };
-            let rates = (!outage.sharing).then(|| rates::equal_part(&demand, replicas));
+            let share = self.group.share(limit, replicas);
+            let slots = match self.supplier.key() {
+                // Its callers may reach any replica, and the gate's share still bounds all keys.
+                Some(_) => share.max(1),
+                None if others_know => share,
+                None => share.min(self.lease.valid_slots(now)),
+            };
+            let mut grant = Grant::new(slots, limit);
+            grant.rates = (!outage.sharing).then(|| rates::equal_part(&demand, replicas));
+            grant.outlook.on_shortage = OnShortage::Refuse;
             outage.sharing = true;
             self.lease.assume(slots);
-            let outlook = Outlook { exhausted: true, ..Outlook::default() };
-            self.supplier.grant(Grant { slots, limit, term: None, outlook, rates });
-            self.reporter.unreachable(
-                &outage.error,
-                format_args!("going on with {share} of the {limit} slots"),
-            );
+            self.supplier.grant(grant);
+            format!("going on with {share} of the {limit} slots")
         } else {
             self.supplier.cut_off();
-            self.reporter.unreachable(&outage.error, "calls without a leased slot are refused");
-        }
+            "calls without a leased slot are refused".into()
+        };
+        self.reporter.iter().for_each(|reporter| reporter.unreachable(&outage.error, &consequence));
         demand.closed && demand.in_flight == 0
     }
 }

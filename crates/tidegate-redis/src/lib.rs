@@ -41,6 +41,8 @@ mod outage;
 mod protocol;
 mod rates;
 mod replica;
+mod roll_call;
+mod shared_gate;
 mod status;
 mod store;
 mod tls;

@@ -26,23 +26,26 @@ pub(crate) const SCRIPT: &str = concat!(
 pub(crate) static SCRIPT_HASH: LazyLock<String> =
     LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().to_owned());
 
-/// A gate's keys. The braces put both in one slot of a cluster.
+/// Where the state of a gate, or of one of its keys, is kept. The braces put all of a gate's state
+/// in one slot of a cluster.
 pub(crate) struct Keys {
-    /// Also the name of the channel on which replicas are told to report.
-    pub state: String,
-    pauses: String,
+    /// The script's `KEYS`: the state, the gate's pauses, and for a key the gate's state too.
+    pub all: Vec<String>,
+    /// The name of the gate's state, which is also that of the channel on which replicas are told
+    /// to report.
+    pub channel: String,
 }
 
 impl Keys {
-    pub fn of(gate: &str) -> Self {
+    pub fn of(gate: &str, key: Option<Key>) -> Self {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%').add(b' ');
-        let state = format!("tidegate:v1:{{{}}}", utf8_percent_encode(gate, ESCAPED));
-        Self { pauses: format!("{state}:pauses"), state }
-    }
-
-    /// In the order of the script's `KEYS`.
-    pub fn all(&self) -> [&str; 2] {
-        [&self.state, &self.pauses]
+        let gate = format!("tidegate:v1:{{{}}}", utf8_percent_encode(gate, ESCAPED));
+        let pauses = format!("{gate}:pauses");
+        let all = match key {
+            Some(key) => vec![format!("{gate}:key:{:x}", key.to_bits()), pauses, gate.clone()],
+            None => vec![gate.clone(), pauses],
+        };
+        Self { all, channel: gate }
     }
 }
 
@@ -79,8 +82,10 @@ pub(crate) struct Report<'a> {
     pub unix_ms: f64,
     #[serde(flatten)]
     pub slots: Slots,
-    /// How long its calls must be assumed to run on if it is lost.
-    pub call_ms: f64,
+    /// Whether it begins a roll call.
+    pub roll_call: bool,
+    /// The `roll_calls` of the last reply.
+    pub heard: u64,
     /// It runs nothing, and never will again.
     pub leave: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +112,8 @@ pub(crate) struct Slots {
     pub spare: usize,
     /// The weight of its next call.
     pub need: usize,
+    /// How long its calls must be assumed to run on if it is lost.
+    pub call_ms: f64,
 }
 
 /// A request for starts from the shared rates.
@@ -170,6 +177,10 @@ pub(crate) struct Reply {
     pub exhausted: bool,
     /// Another replica was allowed less than it wants.
     pub contended: bool,
+    /// The number of the latest roll call.
+    pub roll_calls: u64,
+    /// Another replica awaits its answer to that roll call.
+    pub called: bool,
     /// When to report again, if sooner than the next renewal would help.
     pub again_ms: Option<f64>,
     /// Set while `allowed` only confirms what was reported.
@@ -199,6 +210,8 @@ pub(crate) enum Loss {
     Missing,
     /// A replica has reconnected to a store that will not say whether it is the same server.
     Unconfirmed,
+    /// The state is a key's, and is new while its gate's is in doubt.
+    Gate,
     /// The server has changed or has forgotten a report, so writes may have been lost.
     #[serde(other)]
     History,

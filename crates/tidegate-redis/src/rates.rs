@@ -65,11 +65,14 @@ pub(crate) struct RateBudget {
     settled_ms: f64,
     /// The store has nothing to give before this.
     draw_at: Instant,
+    /// Whether the rates are a key's. A key draws its next start while it waits for a slot of the
+    /// gate's, so its starts do not lapse, and it draws only as many as it has lately been using.
+    is_for_key: bool,
 }
 
 impl RateBudget {
-    pub fn new(now: Instant) -> Self {
-        Self { started: (0, now), settled_ms: 0.0, draw_at: now }
+    pub fn new(now: Instant, is_for_key: bool) -> Self {
+        Self { started: (0, now), settled_ms: 0.0, draw_at: now, is_for_key }
     }
 
     /// Takes in a look at the gate, and returns what its next call has to draw.
@@ -82,6 +85,7 @@ impl RateBudget {
 
         // Starts lapse, so only as many are drawn as have a slot now or are likely to be used.
         let free = demand.limit_in_force.saturating_sub(demand.in_flight) / demand.weight;
+        let free = if self.is_for_key { 0 } else { free };
         let (started, since) = (self.started.0 as f64, (now - self.started.1).as_secs_f64());
         let likely = (started * paces.late / since).min(2.0 * started);
         let calls = (demand.queued.min(free) as u64).max(likely as u64).max(1);
@@ -125,8 +129,9 @@ impl RateBudget {
         if drawn.calls > 0 {
             self.started = (0, now);
         }
+        let late = if self.is_for_key { f64::INFINITY } else { ask.paces.late };
         let stretch = |pace: Option<Pace>, begins_ms: Option<f64>, units: f64| {
-            let (Pace { interval, early }, late) = (pace?, ask.paces.late);
+            let Pace { interval, early } = pace?;
             Some(Stretch { begins_in: from_ms(begins_ms?), units, interval, early, late })
         };
         let calls = drawn.calls as f64;

@@ -1,13 +1,28 @@
 //! A process's part in one shared gate.
 
-use std::{fmt, sync::mpsc::sync_channel, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::sync_channel,
+    },
+    time::Duration,
+};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::status::{State, Status};
 
-/// Asks a replica's driver to give idle slots back. It is dropped once that is done, or has failed.
-pub(crate) type GiveBack = Box<dyn Send>;
+/// Asks a gate's drivers to give idle slots back. Each drops it once it has, or has failed to.
+pub(crate) type GiveBack = Arc<dyn Send + Sync>;
+
+/// The drivers' end of a [`Replica`].
+pub(crate) struct Requests {
+    pub received: mpsc::UnboundedReceiver<GiveBack>,
+    /// Whether any key has a driver, and so may hold slots of its own.
+    pub has_keys: Arc<AtomicBool>,
+}
 
 /// The longest that leaving holds a program up. What it could not give back lapses later.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(1);
@@ -22,15 +37,15 @@ const LONGEST_GOODBYE: Duration = Duration::from_secs(1);
 pub struct Replica {
     status: watch::Receiver<Status>,
     requests: mpsc::UnboundedSender<GiveBack>,
+    has_keys: Arc<AtomicBool>,
 }
 
 impl Replica {
     /// Returns the handle, and the requests that will be made through it.
-    pub(crate) fn new(
-        status: watch::Receiver<Status>,
-    ) -> (Self, mpsc::UnboundedReceiver<GiveBack>) {
-        let (requests, received) = mpsc::unbounded_channel();
-        (Self { status, requests }, received)
+    pub(crate) fn new(status: watch::Receiver<Status>) -> (Self, Requests) {
+        let ((requests, received), has_keys) =
+            (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
+        (Self { status, requests, has_keys: has_keys.clone() }, Requests { received, has_keys })
     }
 
     /// What the replica last heard from the store.
@@ -57,7 +72,7 @@ impl Replica {
     /// Dropping the future is the same as dropping the handle.
     pub async fn leave(mut self) {
         let (done, waiting) = oneshot::channel::<()>();
-        if self.requests.send(Box::new(done)).is_ok() {
+        if self.requests.send(Arc::new(done)).is_ok() {
             let _ = tokio::time::timeout(LONGEST_GOODBYE, waiting).await;
         }
         // Leaves `drop` nobody to wait for.
@@ -68,8 +83,8 @@ impl Replica {
 impl Drop for Replica {
     fn drop(&mut self) {
         let (done, waiting) = sync_channel::<()>(0);
-        let holds_slots = self.status.borrow().leased > 0;
-        if holds_slots && self.requests.send(Box::new(done)).is_ok() {
+        let holds_slots = self.status.borrow().leased > 0 || self.has_keys.load(Relaxed);
+        if holds_slots && self.requests.send(Arc::new(done)).is_ok() {
             let _ = waiting.recv_timeout(LONGEST_GOODBYE);
         }
     }

@@ -81,6 +81,7 @@ impl StatusReporter {
         let wait = Duration::from_millis(from_ms(reply.again_ms.unwrap_or(0.0)).as_millis() as u64);
         match reply.recovering {
             _ if new.state == old.state => {}
+            Some(Loss::Gate) => {}
             None => info!(gate, store, replicas = new.replicas, "the store is granting slots"),
             Some(Loss::Missing) if old.replicas == 0 => info!(
                 gate,

@@ -12,10 +12,10 @@ use tidegate::{Gate, store::Supplier};
 use crate::{
     address::Address,
     connection::Connections,
-    driver::Driver,
     error::Error,
     options::{OnLoss, Options},
     replica::Replica,
+    shared_gate::SharedGate,
     status::StatusReporter,
     worker::Worker,
 };
@@ -86,8 +86,10 @@ impl Store {
         Self { options: Options { replicas, ..self.options }, ..self }
     }
 
-    /// Makes the gate's limit, rates and pauses hold across all the gates of the same name that
-    /// are shared through this store. It returns at once, and needs no runtime.
+    /// Makes the gate's limit, rates and pauses, and those of its keys, hold across all the gates
+    /// of the same name that are shared through this store.
+    ///
+    /// It returns at once, and needs no runtime.
     ///
     /// # Errors
     ///
@@ -103,11 +105,12 @@ impl Store {
                 none.insert(Worker::start(connections).map_err(|error| failed.because(error))?)
             }
         };
-        let supplier = Supplier::attach(gate)
+        let (keys, supplier) = Supplier::attach(gate)
+            .and_then(|supplier| Some((supplier.keys()?, supplier)))
             .ok_or_else(|| Error::new(format!("gate {name:?} is already shared")))?;
         let reporter = StatusReporter::new(name, self.address.to_string());
         let (replica, requests) = Replica::new(reporter.subscribe());
-        worker.add(Driver::new(self.options, supplier, reporter, requests));
+        worker.add(SharedGate { options: self.options, supplier, keys, reporter, requests });
         Ok(replica)
     }
 }

@@ -12,24 +12,24 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{connection::Connections, driver::Driver};
+use crate::{connection::Connections, shared_gate::SharedGate};
 
 /// How often to try again for the descriptors that a runtime needs.
 const RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) struct Worker(UnboundedSender<Box<Driver>>);
+pub(crate) struct Worker(UnboundedSender<SharedGate>);
 
 impl Worker {
     pub fn start(connections: Connections) -> io::Result<Self> {
-        let (sender, drivers) = unbounded_channel();
-        let work = move || runtime().block_on(run(Arc::new(connections), drivers));
+        let (sender, gates) = unbounded_channel();
+        let work = move || runtime().block_on(run(Arc::new(connections), gates));
         thread::Builder::new().name("tidegate-redis".into()).spawn(work)?;
         Ok(Self(sender))
     }
 
-    pub fn add(&self, driver: Driver) {
+    pub fn add(&self, gate: SharedGate) {
         // The thread receives for as long as this sender lives.
-        let _ = self.0.send(Box::new(driver));
+        let _ = self.0.send(gate);
     }
 }
 
@@ -48,11 +48,11 @@ fn runtime() -> Runtime {
     }
 }
 
-async fn run(connections: Arc<Connections>, mut drivers: UnboundedReceiver<Box<Driver>>) {
+async fn run(connections: Arc<Connections>, mut gates: UnboundedReceiver<SharedGate>) {
     let mut running = JoinSet::new();
     loop {
         select! {
-            Some(driver) = drivers.recv() => drop(running.spawn(driver.run(connections.clone()))),
+            Some(gate) = gates.recv() => drop(running.spawn(gate.run(connections.clone()))),
             Some(_) = running.join_next() => {}
             else => return,
         }

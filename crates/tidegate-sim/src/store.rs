@@ -12,7 +12,7 @@ use std::{
 
 use tidegate::{
     Gate,
-    store::{DeploymentLimit, Grant, Outlook, Relayed, Supplier},
+    store::{DeploymentLimit, Grant, OnShortage, Relayed, Supplier},
 };
 
 use crate::{Nanos, nanos};
@@ -160,9 +160,11 @@ impl Store {
             replica.slots = target.min(held + free);
             free -= replica.slots.saturating_sub(held);
             let (slots, exhausted) = (replica.slots, replica.wanted > replica.slots);
-            let outlook =
-                Outlook { exhausted, contended: contended || exhausted, ..Outlook::default() };
-            replica.supplier.grant(Grant { slots, limit, term: None, outlook, rates: None });
+            let mut grant = Grant::new(slots, limit);
+            grant.outlook.on_shortage =
+                if exhausted { OnShortage::Refuse } else { OnShortage::Ask };
+            grant.outlook.report_idle_slots = contended || exhausted;
+            replica.supplier.grant(grant);
         }
         if contended {
             self.due = self.due.min((now + 1).next_multiple_of(TURN));

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use tidegate_core::{Abandon, Limit, Order, Policy, Rate, Rules, SettingError, Settings, nanos};
+use tidegate_core::{
+    Abandon, Key, KeyRules, Limit, Order, Policy, Rate, Rules, SettingError, Settings, nanos,
+};
 
 use crate::{
     gate::Gate,
@@ -149,6 +151,36 @@ impl Builder {
     /// not capped.
     pub fn key_limit(self, limit: usize) -> Self {
         self.set(|settings| settings.key_limit = Some(limit))
+    }
+
+    /// Paces each key's starts, as [`rate`](Self::rate) does the gate's. A key that must wait holds
+    /// up no other, and calls without a key are not paced.
+    pub fn key_rate(self, rate: Rate) -> Self {
+        self.set(|settings| settings.key_rate = Some(rate))
+    }
+
+    /// The starts that one key may make at once after a lull. The default is as for
+    /// [`burst`](Self::burst).
+    pub fn key_burst(self, starts: u64) -> Self {
+        self.set(|settings| settings.key_burst = Some(starts))
+    }
+
+    /// Paces each key's calls by their cost, as [`cost_rate`](Self::cost_rate) does the gate's.
+    pub fn key_cost_rate(self, rate: Rate) -> Self {
+        self.set(|settings| settings.key_cost_rate = Some(rate))
+    }
+
+    /// The cost that one key may start at once after a lull. The default is as for
+    /// [`burst`](Self::burst).
+    pub fn key_cost_burst(self, cost: u64) -> Self {
+        self.set(|settings| settings.key_cost_burst = Some(cost))
+    }
+
+    /// Gives one key a limit or rates of its own, in place of those that every key has.
+    pub fn key_rules(self, key: impl Into<Key>, rules: KeyRules) -> Self {
+        self.set(|settings| {
+            settings.key_rules.insert(key.into(), rules);
+        })
     }
 
     /// Stops calls while the dependency is down, and refuses them as

@@ -2,7 +2,7 @@
 
 use std::{fmt, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use tidegate_core::{Event, Key, Rules, SettingError, Settings, Stats, nanos};
+use tidegate_core::{Event, Key, KeyRules, Rules, SettingError, Settings, Stats, nanos};
 
 use crate::{
     holders::Holder,
@@ -58,6 +58,26 @@ impl Gate {
         let rules = Rules::new(settings)?;
         self.core().configure(|_| rules);
         Ok(())
+    }
+
+    /// Replaces the table of keys that have a limit or rates of their own, which is
+    /// [`Settings::key_rules`]. What a key runs and owes is kept.
+    ///
+    /// # Errors
+    ///
+    /// If a limit or a rate is zero, and then nothing has changed.
+    pub fn set_key_rules(
+        &self,
+        rules: impl IntoIterator<Item = (Key, KeyRules)>,
+    ) -> Result<(), SettingError> {
+        let (table, mut outcome) = (rules.into_iter().collect(), Ok(()));
+        self.core().configure(|old| {
+            old.with_key_rules(table).unwrap_or_else(|error| {
+                outcome = Err(error);
+                old.clone()
+            })
+        });
+        outcome
     }
 
     /// Counts this many slots as taken from now on, in place of any number given before. It is for

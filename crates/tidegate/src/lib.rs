@@ -64,9 +64,9 @@ pub use task::{
 #[cfg(feature = "serde")]
 pub use tidegate_core::text;
 pub use tidegate_core::{
-    Abandon, ByReason, Distribution, Key, Limit, MAX_LIMIT, Measure, Order, Policy, PolicyKind,
-    Quota, QuotaReading, Rate, Reason, Refill, Rejected, Scope, SettingError, Settings, Signal,
-    Stats,
+    Abandon, ByReason, Distribution, Key, KeyRules, Limit, MAX_LIMIT, Measure, Order, Policy,
+    PolicyKind, Quota, QuotaReading, Rate, Reason, Refill, Rejected, Scope, SettingError, Settings,
+    Signal, Stats,
 };
 pub use wait::{Turn, Waiter};
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, panic::Location};
 
-use tidegate_core::{Call, Key, NEVER, Patience, nanos};
+use tidegate_core::{Call, NEVER, Patience, nanos};
 use tokio::time::Instant;
 
 /// What a permit is listed under among its gate's holders, and where that was said.
@@ -14,7 +14,6 @@ pub(crate) struct CallOptions {
     /// Counted from when the call reaches the gate.
     pub patience: Patience,
     pub deadline: Option<Instant>,
-    pub kind: Option<Key>,
     pub label: Option<Label>,
     /// Whether, as a task, it may run on its parent's slot.
     pub share_slot: bool,
@@ -25,7 +24,6 @@ impl CallOptions {
         call: Call::PLAIN,
         patience: Patience::ENDLESS,
         deadline: None,
-        kind: None,
         label: None,
         share_slot: false,
     };
@@ -34,7 +32,7 @@ impl CallOptions {
     #[inline]
     pub fn may_skip_lock(&self) -> bool {
         self.call.is_plain()
-            && self.kind.is_none()
+            && self.call.kind.is_none()
             && self.patience.finish_within > 0
             && self.deadline.is_none_or(|deadline| deadline > Instant::now())
     }

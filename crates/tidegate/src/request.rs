@@ -152,7 +152,7 @@ impl Request {
     /// is [lost from sight](Permit::hold_unseen), it is taken to last as long as others of its kind.
     #[inline]
     pub fn kind(mut self, kind: impl Into<Key>) -> Self {
-        self.options.kind = Some(kind.into());
+        self.options.call.kind = Some(kind.into());
         self
     }
 

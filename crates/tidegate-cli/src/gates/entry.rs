@@ -89,6 +89,8 @@ pub fn describe(settings: &Settings, within: Option<&str>) -> String {
     let parts = [
         within.map(|outer| format!(", within {outer:?}")),
         settings.key_limit.map(|limit| format!(", {limit} per key")),
+        settings.key_rate.map(|rate| format!(", rate {rate} per key")),
+        settings.key_cost_rate.map(|rate| format!(", cost {rate} per key")),
         settings.rate.map(|rate| format!(", rate {rate}")),
         Some(format!("; when full, {when_full}")),
     ];

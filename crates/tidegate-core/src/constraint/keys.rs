@@ -1,6 +1,9 @@
 //! Each key's own limit and pause. A key that is neither running nor paused has no entry.
 
-use std::collections::{BTreeSet, hash_map::Entry};
+use std::{
+    collections::{BTreeSet, hash_map::Entry},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
@@ -9,7 +12,7 @@ use crate::{
     call::{Call, Hold, Load},
     key::Key,
     rejected::Reason,
-    settings::Rules,
+    settings::{KeyQuotas, Rules},
     time::Nanos,
 };
 
@@ -24,7 +27,7 @@ struct KeyState {
 
 #[derive(Default)]
 pub(crate) struct KeyLimits {
-    limit: usize,
+    quotas: Arc<KeyQuotas>,
     states: HashMap<Key, KeyState>,
     /// When each pause is over, ramp included.
     pause_ends: BTreeSet<(Nanos, Key)>,
@@ -81,28 +84,29 @@ impl KeyLimits {
 
 impl Constraint for KeyLimits {
     fn configure(&mut self, _: Nanos, rules: &Rules) {
-        self.limit = rules.key_limit;
+        self.quotas = rules.keys.clone();
         // With room for a few, the first keyed admissions allocate nothing.
         self.states.reserve(7);
     }
 
     #[inline]
     fn permanent_rejection(&self, _: Nanos, call: &Call) -> Option<Reason> {
-        (call.key.is_some() && call.weight > self.limit).then_some(Reason::TooLarge)
+        (call.weight > self.quotas.of(call.key?).limit).then_some(Reason::TooLarge)
     }
 
     #[inline]
     fn blocks_key(&mut self, context: Context, call: &Call) -> Option<Block> {
         let KeyState { running, pause } = *self.states.get(&call.key?)?;
-        let ramps_up_to = self.limit.min(context.limit);
+        let limit = self.quotas.of(call.key?).limit;
+        let ramps_up_to = limit.min(context.limit);
         pause.and_then(|pause| pause.blocks(context.now, running, ramps_up_to)).or_else(|| {
-            (call.weight > 0 && running + call.weight > self.limit)
+            (call.weight > 0 && running + call.weight > limit)
                 .then_some(Block::new(Reason::KeyLimit))
         })
     }
 
     #[inline]
-    fn not_before(&self, now: Nanos, call: &Call, _: Load) -> Option<(Nanos, Reason)> {
+    fn key_not_before(&self, now: Nanos, call: &Call, _: Load) -> Option<(Nanos, Reason)> {
         Some((self.paused_until(now, call.key?)?, Reason::Paused))
     }
 

@@ -6,6 +6,7 @@
 
 pub(crate) mod breaker;
 pub(crate) mod bytes;
+pub(crate) mod key_rates;
 pub(crate) mod keys;
 mod pacer;
 pub(crate) mod pause;
@@ -84,6 +85,11 @@ pub(crate) trait Constraint {
 
     /// A time after `now` before which this call surely cannot start behind `ahead`, and why.
     fn not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
+        None
+    }
+
+    /// The same for what binds only this call's key, whose own waiters are those `ahead`.
+    fn key_not_before(&self, now: Nanos, call: &Call, ahead: Load) -> Option<(Nanos, Reason)> {
         None
     }
 

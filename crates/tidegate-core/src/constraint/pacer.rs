@@ -61,6 +61,11 @@ impl Pacer {
         (ready > now).then(|| Nanos::try_from(ready.div_ceil(self.count)).unwrap_or(Nanos::MAX))
     }
 
+    /// When everything that has started is paid for.
+    pub fn paid_at(&self) -> Nanos {
+        Nanos::try_from(self.due.div_ceil(self.count)).unwrap_or(Nanos::MAX)
+    }
+
     /// The units that could start now, one after another.
     pub fn in_hand(&self, now: Nanos) -> u64 {
         let owed = self.due.saturating_sub(self.scaled(now));

@@ -14,12 +14,31 @@ pub(crate) struct Rates {
     cost: Option<Box<Pacer>>,
 }
 
-impl Constraint for Rates {
-    fn configure(&mut self, now: Nanos, rules: &Rules) {
+impl Rates {
+    /// Rates of which nothing has been used.
+    pub(super) fn new(rate: Option<Pace>, cost_rate: Option<Pace>) -> Self {
+        let mut rates = Self::default();
+        rates.set_paces(0, rate, cost_rate);
+        rates
+    }
+
+    /// What is owed is paid off at the new paces.
+    pub(super) fn set_paces(&mut self, now: Nanos, rate: Option<Pace>, cost_rate: Option<Pace>) {
         let repace =
             |pace: Option<Pace>, old: Option<&Pacer>| Some(Box::new(Pacer::new(pace?, old, now)));
-        self.starts = repace(rules.rate, self.starts.as_deref());
-        self.cost = repace(rules.cost_rate, self.cost.as_deref());
+        self.starts = repace(rate, self.starts.as_deref());
+        self.cost = repace(cost_rate, self.cost.as_deref());
+    }
+
+    /// When everything that has started is paid for.
+    pub(super) fn paid_at(&self) -> Nanos {
+        self.starts.iter().chain(&self.cost).map(|pacer| pacer.paid_at()).max().unwrap_or(0)
+    }
+}
+
+impl Constraint for Rates {
+    fn configure(&mut self, now: Nanos, rules: &Rules) {
+        self.set_paces(now, rules.rate, rules.cost_rate);
     }
 
     #[inline]

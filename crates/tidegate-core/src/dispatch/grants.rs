@@ -176,13 +176,15 @@ impl Dispatcher {
         }
         let latest = tree.path(id).map(|(_, level)| level.scarce).max_by_key(|(at, _)| *at);
         let scarce = latest.unwrap_or_default().1;
-        tree.along_path(id, |_, level| {
+        tree.along_path(id, |at, level| {
             level.queue.charge(&call, scarce);
             level.start(now, &call, waited);
+            self.alert_supplier(at, level);
         });
         self.dequeue(tree, ticket);
         if let Some(member) = member {
             tree[member].start(now, &call, waited);
+            self.alert_supplier(member, &mut tree[member]);
             self.mark(tree, member);
         }
         self.answer(ticket, State::Granted(now, member));

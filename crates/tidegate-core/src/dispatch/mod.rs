@@ -20,6 +20,7 @@ use crate::{
     queue::{LaneId, Position, key_index::KeyIndex},
     rejected::{Reason, Rejected},
     review::{Changed, Review},
+    supply::Topic,
     time::{NEVER, Nanos},
     tree::Tree,
     waiter::{State, Ticket, Waiter, Waiters},
@@ -33,7 +34,7 @@ pub enum Event {
     /// A gate that was [watched](crate::Engine::watch_idle) has nothing in flight.
     Idle(LevelId),
     /// A gate has [news](crate::Engine::watch_news) for its supplier.
-    News(LevelId),
+    News(LevelId, Topic),
 }
 
 pub(crate) struct Dispatcher {
@@ -119,8 +120,8 @@ impl Dispatcher {
 
     #[inline]
     pub fn alert_supplier(&mut self, id: LevelId, level: &mut Level) {
-        if level.constraints.supply.as_mut().is_some_and(|supply| supply.take_alert()) {
-            self.events.push_back(Event::News(id));
+        while let Some(topic) = level.constraints.supply.as_mut().and_then(|it| it.next_alert()) {
+            self.events.push_back(Event::News(id, topic));
         }
     }
 

@@ -48,8 +48,9 @@ impl Engine {
     #[inline(always)]
     fn start_at_once(&mut self, id: LevelId, call: &Call) -> Hold {
         let now = self.now();
-        self.tree.along_path(id, |_, level| {
+        self.tree.along_path(id, |at, level| {
             level.start(now, call, false);
+            self.dispatcher.alert_supplier(at, level);
             level.tally.admitted(0);
         });
         Hold::new(call, now)
@@ -140,15 +141,18 @@ impl Engine {
     /// Refuses a newcomer that is not to wait, unless all that it lacks is the supplier's answer.
     fn shed(&mut self, ticket: Ticket, max_wait: Nanos) -> Option<(LevelId, Reason)> {
         let (at, block) = self.dispatcher.obstacle(&mut self.tree, ticket);
-        let (now, level) = (self.now(), &mut self.tree[at]);
-        let in_flight = level.in_flight();
-        let could_fit = in_flight as u64 + level.waiting.weight <= level.limit() as u64;
+        let (now, call) = (self.now(), self.dispatcher.waiter(ticket).call);
+        let level = &mut self.tree[at];
+        let context = level.context(now);
+        let could_fit = context.in_flight as u64 + level.waiting.weight <= context.limit as u64;
         let asking =
             level.constraints.supply.as_mut().filter(|_| block.awaits_supplier && could_fit);
-        match asking.map_or(0, |supply| supply.time_to_ask(now, in_flight, max_wait)) {
-            0 => return Some((at, block.reason)),
-            wait => self.dispatcher.set_expiry(&mut self.tree, ticket, now.saturating_add(wait)),
+        let wait = asking.map_or(0, |supply| supply.time_to_ask(context, &call, max_wait));
+        self.dispatcher.alert_supplier(at, level);
+        if wait == 0 {
+            return Some((at, block.reason));
         }
+        self.dispatcher.set_expiry(&mut self.tree, ticket, now.saturating_add(wait));
         None
     }
 
@@ -171,7 +175,7 @@ impl Engine {
             ahead.subtract(&call);
         }
         self.tree.path(id).filter(|_| expires != NEVER).find_map(|(at, level)| {
-            let timed = level.not_before(now, &call, ahead).filter(|&(ready, reason)| {
+            let timed = level.not_before(now, &call, ahead, ahead).filter(|&(ready, reason)| {
                 ready > expires || (ready == expires && reason == Reason::Paused)
             });
             let is_too_slow = || {

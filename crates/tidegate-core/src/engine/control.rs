@@ -42,7 +42,10 @@ impl Engine {
 
     /// Counts this many slots as taken, though no call at this gate holds them.
     pub fn withhold(&mut self, id: LevelId, slots: usize) {
-        self.tree[id].constraints.slots.withhold(slots);
+        let level = &mut self.tree[id];
+        level.constraints.slots.withhold(slots);
+        level.constraints.supply.iter_mut().for_each(|supply| supply.withhold(slots));
+        self.dispatcher.alert_supplier(id, level);
         self.dispatcher.dispatch_from(&mut self.tree, id);
     }
 

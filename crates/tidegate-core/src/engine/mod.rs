@@ -211,6 +211,13 @@ impl Engine {
             self.dispatcher.mark(&self.tree, id);
         }
         hold.cost = actual;
+        // A refund may let the key's next call start.
+        for mut next in [Some(id), hold.member] {
+            while let Some((at, key)) = next.zip(hold.key) {
+                self.dispatcher.unpark(&mut self.tree, at, key);
+                next = self.tree.outer(at);
+            }
+        }
         self.dispatcher.dispatch(&mut self.tree);
     }
 

@@ -1,15 +1,20 @@
 //! The settings that the builder, the flags and the config file share, and their validation.
 
+mod keys;
 mod rules;
 #[cfg(feature = "serde")]
 pub mod text;
 mod values;
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
+pub(crate) use keys::KeyQuotas;
+pub use keys::KeyRules;
 pub(crate) use rules::Pace;
 pub use rules::{DEFAULT_CALL_TIMEOUT, MAX_LIMIT, Rules};
 pub use values::{Abandon, Limit, Order, Policy, PolicyKind, Rate};
+
+use crate::key::Key;
 
 /// A gate's settings as data. What is `None` takes its default; only `limit` is required,
 /// unless there is a rate.
@@ -48,6 +53,19 @@ pub struct Settings {
     /// The weight that one key may run at once.
     #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
     pub key_limit: Option<usize>,
+    /// One key's starts per period.
+    pub key_rate: Option<Rate>,
+    /// The starts that one key may make at once after a lull.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
+    pub key_burst: Option<u64>,
+    /// One key's cost per period.
+    pub key_cost_rate: Option<Rate>,
+    /// The cost that one key may start at once after a lull.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "text::optional_count"))]
+    pub key_cost_burst: Option<u64>,
+    /// The keys that have a limit or rates of their own.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub key_rules: BTreeMap<Key, KeyRules>,
     /// Whether calls stop while the dependency is down.
     pub breaker: Option<bool>,
     /// What happens to a running call whose caller left.
@@ -61,6 +79,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether any key has a limit or a rate.
+    pub fn restricts_keys(&self) -> bool {
+        self.key_limit.is_some()
+            || self.key_rate.or(self.key_cost_rate).is_some()
+            || !self.key_rules.is_empty()
+    }
+
     /// Checks the settings without building a gate.
     pub fn validate(&self) -> Result<(), SettingError> {
         Rules::new(self).map(drop)

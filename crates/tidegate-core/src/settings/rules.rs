@@ -1,9 +1,12 @@
 //! Settings, checked and with their defaults filled in.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Limit, Order, Policy, PolicyKind, Rate, SettingError, Settings};
-use crate::time::{Nanos, nanos};
+use super::{KeyQuotas, KeyRules, Limit, Order, Policy, PolicyKind, Rate, SettingError, Settings};
+use crate::{
+    key::Key,
+    time::{Nanos, nanos},
+};
 
 /// The highest limit, which is also that of a gate that has only a rate. The sum of two such
 /// weights fits a 32-bit `usize`.
@@ -38,7 +41,7 @@ pub struct Rules {
     pub(crate) order: Order,
     pub(crate) rate: Option<Pace>,
     pub(crate) cost_rate: Option<Pace>,
-    pub(crate) key_limit: usize,
+    pub(crate) keys: Arc<KeyQuotas>,
     /// What these were made from.
     pub(crate) settings: Settings,
 }
@@ -54,7 +57,6 @@ impl Rules {
         let (adaptive_min, limit) = limit(settings.limit.or(only_paced))?;
         let policy = policy(settings)?;
         nonzero("max_bytes", settings.max_bytes)?;
-        nonzero("key_limit", settings.key_limit)?;
         nonzero("call_timeout", settings.call_timeout)?;
         nonzero("watch_stalls", settings.watch_stalls)?;
         let default_queue = if policy == Policy::Block { usize::MAX } else { DEFAULT_QUEUE };
@@ -70,7 +72,7 @@ impl Rules {
                 ("cost_rate", settings.cost_rate),
                 ("cost_burst", settings.cost_burst),
             )?,
-            key_limit: settings.key_limit.unwrap_or(usize::MAX),
+            keys: Arc::new(KeyQuotas::new(settings)?),
             settings: settings.clone(),
         })
     }
@@ -100,6 +102,16 @@ impl Rules {
         Self::new(&Settings { policy, max_wait, queue, order, ..rest }).expect("all were checked")
     }
 
+    /// The same with other [`key_rules`](Settings::key_rules).
+    ///
+    /// # Errors
+    ///
+    /// If one of them has a limit or a rate of zero.
+    pub fn with_key_rules(&self, key_rules: BTreeMap<Key, KeyRules>) -> Result<Self, SettingError> {
+        let settings = Settings { key_rules, ..self.settings.clone() };
+        Ok(Self { keys: Arc::new(KeyQuotas::new(&settings)?), settings, ..self.clone() })
+    }
+
     /// The same with another limit, which may be zero. An adaptive limit stays adaptive below it.
     pub fn with_limit(&self, limit: usize) -> Self {
         let mut rules = self.clone();
@@ -112,7 +124,7 @@ impl Rules {
     }
 }
 
-fn nonzero<T: Default + PartialEq>(
+pub(super) fn nonzero<T: Default + PartialEq>(
     name: &'static str,
     value: Option<T>,
 ) -> Result<(), SettingError> {
@@ -157,7 +169,7 @@ fn policy(settings: &Settings) -> Result<Policy, SettingError> {
     }
 }
 
-fn pace(
+pub(super) fn pace(
     (rate_name, rate): (&'static str, Option<Rate>),
     (burst_name, burst): (&'static str, Option<u64>),
 ) -> Result<Option<Pace>, SettingError> {

@@ -1,14 +1,14 @@
-//! This replica's part of a rate that replicas share.
+//! A gate's part of a shared rate.
 //!
-//! The store lays all the replicas' starts along one timeline, at the rate's pace, and deals out
-//! stretches of it. A unit may be used from the burst's length before its place on that line until
-//! shortly after it. Then it is gone, so that replicas cannot save units up and spend them at once.
+//! A supplier grants units that fall due at an even pace. A unit may be used from a little before
+//! its time until a little after it. Then it is gone, so that the gates that share the rate cannot
+//! save units up and spend them at once.
 
 use std::time::Duration;
 
 use crate::time::Nanos;
 
-/// A stretch of a shared rate's timeline.
+/// Units of a shared rate, evenly spaced in time.
 #[derive(Clone, Copy, Debug)]
 pub struct Stretch {
     /// How far from now its first unit lies.

@@ -1,311 +1,224 @@
 //! What a store has granted a gate, and what the gate's calls lack.
 //!
 //! A gate whose limit is shared has a *supplier*, which speaks to the store. The supplier reads the
-//! gate's [`Demand`] and writes grants into its [`Supply`], which is one of the gate's constraints.
+//! gate's [`Demand`] and answers with a [`Grant`]. The gate's *supply* is the constraint that keeps
+//! it to those grants. It holds one *share* for the gate, and one for each key whose own limit or
+//! rates are shared. Nothing here knows how a store decides, or where it keeps its state.
 
 mod allowance;
 mod demand;
-
-use std::time::Duration;
+mod grant;
+mod keys;
+mod running;
+mod share;
 
 use foldhash::HashMap;
 
-use self::allowance::Allowance;
+use self::running::RunningCalls;
 pub use self::{
     allowance::Stretch,
-    demand::{Demand, Head, Lack},
+    demand::{Demand, Head, Lack, Look, Shortfall},
+    grant::{Grant, OnShortage, Outlook, Rates, Term},
 };
+pub(crate) use self::{keys::KeyShares, share::Share};
 use crate::{
-    call::{Call, Hold},
+    call::{Call, Hold, Load},
     constraint::{Block, Constraint, Context},
     key::Key,
+    lengths::CallLengths,
     rejected::{Reason, Scope},
     settings::Rules,
     stats::Stats,
     time::Nanos,
 };
 
-/// The longest that a call under `shed` waits for the supplier's answer: many round trips, and no
-/// more than a caller who asked for no waiting will put up with when the store has just frozen.
-const TIME_TO_ASK: Nanos = 1_000_000_000;
 /// Bounds the pauses kept for a supplier that cannot pass them on. The rest stay local.
 const MOST_UNSENT_PAUSES: usize = 10_000;
 
-/// What the supplier last heard of the other replicas.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Outlook {
-    /// The store has said that it has no more slots for this replica, so asking is of no use.
-    pub exhausted: bool,
-    /// Another replica is short, so the supplier must hear of each slot that falls idle.
-    pub contended: bool,
-    /// The store has lost its state and grants nothing new for now.
-    pub recovering: bool,
-}
-
-/// One shared rate.
-#[derive(Default)]
-struct Meter {
-    /// Whether the gate has this rate.
-    on: bool,
-    allowance: Option<Allowance>,
+/// What there is news of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// The gate's own demand.
+    Gate,
+    /// This key's demand.
+    Key(Key),
+    /// A key needs a supplier.
+    NewKey,
 }
 
 /// What a gate has been granted. It admits nothing beyond that.
 #[derive(Default)]
-pub struct Supply {
-    slots: usize,
-    /// The lowest limit among the replicas, once it is known.
-    limit: Option<usize>,
-    admit_until: Nanos,
-    valid_until: Nanos,
-    /// Permits admitted up to this time have lost their lease.
-    lost_at: Nanos,
-    unavailable: bool,
-    outlook: Outlook,
-
-    starts: Meter,
-    cost: Meter,
-    /// The store has no start to give before this time.
-    no_rate_until: Nanos,
-    /// It is not worth asking for one before this time.
-    ask_rate_at: Nanos,
-
-    /// The last call that was looked at and has not started.
-    head: Option<(Call, Lack)>,
-    /// The slots that the last call that was not to wait lacked, those in use included, and when.
-    unmet: Option<(usize, Nanos)>,
-    /// The calls that were not to wait and lacked slots since one last started.
-    unmet_in_a_row: u32,
-    /// Whether a call has ever lacked slots that could not even wait for the supplier's answer.
-    tried: bool,
-    /// The weight of the last call that was looked at.
-    weight: usize,
-    /// The rest is for the supplier's next look, which resets it.
-    peak: usize,
-    started: u64,
-    settled: i128,
+pub(crate) struct Supply {
+    gate: Share,
+    /// Set once the supplier has offered to share keys too.
+    keys: Option<KeyShares>,
+    /// Slots that count as running, though no call at this gate holds them.
+    withheld: usize,
+    running: RunningCalls,
+    /// The pauses made here that the supplier has yet to take, with their ends.
     pauses: HashMap<Option<Key>, Nanos>,
-    news: bool,
-    /// Whether the supplier is waiting to be told of news.
-    is_watched: bool,
 }
 
 impl Supply {
-    /// The weight that may run now.
-    fn slots(&self, now: Nanos) -> usize {
-        if now < self.admit_until { self.slots } else { 0 }
+    /// The share of a key that has a supplier, or else the gate's.
+    pub fn share(&mut self, key: Option<Key>) -> &mut Share {
+        match key {
+            Some(key) => self.keys().share_mut(key).expect("the key has a supplier"),
+            None => &mut self.gate,
+        }
     }
 
-    /// Asked only of a call that the gate's own limit, rate and pause would let start.
-    fn block(&mut self, now: Nanos, in_flight: usize, call: &Call) -> Option<Block> {
-        let before = self.head.map(|(_, lack)| lack);
-        let (lack, block) = if in_flight + call.weight > self.slots(now) {
-            // A heavier call than the store knows of may never fit in this replica's share.
-            self.news |= !self.outlook.exhausted || call.weight > self.weight.max(self.slots);
-            let cut_off = now >= self.admit_until || (self.outlook.recovering && self.slots == 0);
-            let reason = if cut_off { Reason::StoreUnavailable } else { Reason::Full };
-            (Lack::Slots, Some(Block::new(reason)))
-        } else if let Some(ready) = self.ready_at(now, call) {
-            (Lack::Nothing, (ready > now).then(|| Block::until(Reason::RateLimited, ready)))
-        } else {
-            self.news |= before != Some(Lack::Rate) || now >= self.ask_rate_at;
-            (Lack::Rate, Some(Block::new(Reason::RateLimited)))
+    /// Returns false if keys were shared already.
+    pub fn share_keys(&mut self, rules: &Rules) -> bool {
+        let is_first = self.keys.is_none();
+        self.keys.get_or_insert_with(|| KeyShares::new(rules.keys.clone()));
+        is_first
+    }
+
+    pub fn shares_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub fn keys(&mut self) -> &mut KeyShares {
+        self.keys.as_mut().expect("the gate's keys are shared")
+    }
+
+    fn key_share(&self, key: Option<Key>) -> Option<&Share> {
+        self.keys.as_ref()?.get(key)
+    }
+
+    /// The call's key if its share is what stops the call, and `None` if the gate's is.
+    fn stopped_at(&mut self, now: Nanos, call: &Call) -> Option<Key> {
+        self.keys.as_mut()?.blocks(now, call).and(call.key)
+    }
+
+    /// Whether a waiter under `shed` that this supply has just stopped may yet be supplied.
+    pub fn ask_again(&mut self, now: Nanos, call: &Call, arrived: Nanos) -> bool {
+        let ask = |share: &mut Share| {
+            let is_worth_it = share.is_worth_asking(now, arrived);
+            is_worth_it.then(|| share.note_news()).is_some()
         };
-        (self.head, self.weight) = (Some((*call, lack)), call.weight);
-        block
-    }
-
-    /// When the allowances let the call start, unless they are too small for it.
-    fn ready_at(&mut self, now: Nanos, call: &Call) -> Option<Nanos> {
-        self.meters(call).try_fold(0, |ready: Nanos, (allowance, units)| {
-            let allowance = allowance.as_mut()?;
-            (allowance.left(now) >= units).then(|| ready.max(allowance.ready_at()))
-        })
-    }
-
-    /// The allowances that the call draws on, and by how much.
-    fn meters(&mut self, call: &Call) -> impl Iterator<Item = (&mut Option<Allowance>, f64)> {
-        [(&mut self.starts, 1), (&mut self.cost, call.cost)]
-            .into_iter()
-            .filter(|(meter, units)| meter.on && *units > 0)
-            .map(|(meter, units)| (&mut meter.allowance, units as f64))
-    }
-
-    /// Whether calls are to be refused with `StoreUnavailable`.
-    pub(crate) fn is_unavailable(&self, now: Nanos) -> bool {
-        self.unavailable && self.slots(now) == 0
-    }
-
-    /// Whether the supplier might yet get what the call that `block` has just stopped lacks.
-    pub(crate) fn is_worth_asking(&self, now: Nanos) -> bool {
-        match self.head {
-            Some((_, Lack::Slots)) => !self.outlook.exhausted,
-            Some((_, Lack::Rate)) => now >= self.ask_rate_at,
-            Some((_, Lack::Nothing)) | None => false,
+        match self.stopped_at(now, call) {
+            None => ask(&mut self.gate),
+            key => self.keys().change(key, |it| ask(&mut it.share)).unwrap_or(false),
         }
     }
 
-    /// How long that call, which is not to wait for its turn, may wait for the supplier's answer.
-    pub(crate) fn time_to_ask(&mut self, now: Nanos, in_flight: usize, max_wait: Nanos) -> Nanos {
-        if let Some((call, Lack::Slots)) = self.head {
-            self.unmet = Some((in_flight + call.weight, now));
-            self.unmet_in_a_row = self.unmet_in_a_row.saturating_add(1);
-            self.tried |= max_wait == 0;
+    /// How long a newcomer under `shed` that this supply has just stopped may wait for an answer.
+    pub fn time_to_ask(&mut self, context: Context, call: &Call, max_wait: Nanos) -> Nanos {
+        let Context { now, in_flight, .. } = context;
+        match self.stopped_at(now, call) {
+            None => self.gate.time_to_ask(now, in_flight + self.withheld, max_wait),
+            key => (self.keys())
+                .change(key, |it| it.share.time_to_ask(now, it.running, max_wait))
+                .unwrap_or(0),
         }
-        let wait = if self.is_worth_asking(now) { TIME_TO_ASK.min(max_wait) } else { 0 };
-        self.head.take_if(|_| wait == 0);
-        wait
     }
 
-    pub(crate) fn note_paused(&mut self, key: Option<Key>, until: Nanos) {
+    pub fn withhold(&mut self, slots: usize) {
+        self.withheld = slots;
+        self.note_news();
+    }
+
+    pub fn withheld(&self) -> usize {
+        self.withheld
+    }
+
+    /// How long the calls that are running now must be assumed to run on.
+    pub fn running_calls_length(&self, now: Nanos, lengths: &CallLengths) -> Nanos {
+        self.running.length(now, lengths)
+    }
+
+    pub fn note_paused(&mut self, key: Option<Key>, until: Nanos) {
         if key.is_none() || self.pauses.len() < MOST_UNSENT_PAUSES {
             let unsent = self.pauses.entry(key).or_default();
             *unsent = until.max(*unsent);
-            self.news = true;
+            self.note_news();
         }
-    }
-
-    pub(crate) fn is_lost(&self, now: Nanos, admitted: Nanos) -> bool {
-        admitted <= self.lost_at || now >= self.valid_until
-    }
-
-    pub(crate) fn scope(&self) -> Scope {
-        Scope::Deployment
-    }
-
-    pub(crate) fn note_news(&mut self) {
-        self.news = true;
-    }
-
-    pub(crate) fn watch_news(&mut self) -> bool {
-        self.is_watched = !self.news;
-        self.news
-    }
-
-    /// Whether the supplier is to be told of news now. It is told once for each time that it asks.
-    #[inline]
-    pub(crate) fn take_alert(&mut self) -> bool {
-        self.news && std::mem::take(&mut self.is_watched)
-    }
-
-    pub(crate) fn forget_head(&mut self) {
-        self.head = None;
-    }
-
-    /// Adds its part to the gate's demand, and clears the news.
-    pub(crate) fn report(&mut self, now: Nanos, demand: &mut Demand) {
-        self.news = false;
-        if self.head.is_some_and(|(call, lack)| lack == Lack::Rate && call.cost > 0)
-            && let Some(mut leftover) = self.cost.allowance.take()
-        {
-            // Costs vary, so a stretch seldom comes out even. Its end goes toward the next one.
-            self.settled -= leftover.left(now) as i128;
-        }
-        demand.head = self.head.map(|(call, lack)| Head { cost: call.cost, lack });
-        demand.weight = self.weight.max(1);
-        demand.unmet = self.unmet.map(|(slots, at)| (slots, Duration::from_nanos(now - at)));
-        demand.unmet_in_a_row = self.unmet_in_a_row;
-        demand.tried = self.tried;
-        demand.peak = std::mem::replace(&mut self.peak, demand.in_flight);
-        demand.started = std::mem::take(&mut self.started);
-        demand.settled = std::mem::take(&mut self.settled);
     }
 
     /// Up to `most` of the pauses that were made here, with the times at which they end.
     pub fn take_pauses(&mut self, most: usize) -> Vec<(Option<Key>, Nanos)> {
         let taken = self.pauses.extract_if(|_, _| true).take(most).collect();
-        self.news |= !self.pauses.is_empty();
+        if !self.pauses.is_empty() {
+            self.note_news();
+        }
         taken
     }
 
-    /// Lowers the slots granted to at most `slots`.
-    pub fn trim(&mut self, slots: usize) {
-        self.slots = self.slots.min(slots);
+    pub fn is_lost(&self, now: Nanos, hold: &Hold) -> bool {
+        let admitted = hold.since.map_or(0, u64::from);
+        // A key's share that has had no grant yet is younger than the call, and has lost nothing.
+        let of_key = self.key_share(hold.key).filter(|share| share.limit() != usize::MAX);
+        of_key.into_iter().chain([&self.gate]).any(|share| share.is_lost(now, admitted))
     }
 
-    /// Grants `slots` of the replicas' lowest `limit`. Calls may start before `admit_until`, and
-    /// have lost their lease from `valid_until` on.
-    pub fn grant_slots(
-        &mut self,
-        now: Nanos,
-        (slots, limit): (usize, usize),
-        (admit_until, valid_until): (Nanos, Nanos),
-        outlook: Outlook,
-    ) {
-        if now >= self.valid_until {
-            self.lost_at = self.valid_until;
-        }
-        (self.slots, self.limit, self.outlook) = (slots, Some(limit), outlook);
-        (self.admit_until, self.valid_until) = (admit_until, valid_until);
-        self.unavailable = false;
+    pub fn scope(&self) -> Scope {
+        Scope::Deployment
     }
 
-    /// Replaces the allowances of starts and of cost that are given. The next is due at `next_at`,
-    /// and may be asked for from `ask_at`.
-    pub fn grant_rates(
-        &mut self,
-        now: Nanos,
-        stretches: [Option<Stretch>; 2],
-        next_at: Nanos,
-        ask_at: Nanos,
-    ) {
-        for (meter, stretch) in [&mut self.starts, &mut self.cost].into_iter().zip(stretches) {
-            if let Some(stretch) = stretch {
-                meter.allowance = Some(Allowance::new(now, stretch));
-            }
-        }
-        (self.no_rate_until, self.ask_rate_at) = (next_at, ask_at);
+    pub fn note_news(&mut self) {
+        self.gate.note_news();
     }
 
-    /// Calls are refused from when no grant is live until the next one.
-    pub fn cut_off(&mut self) {
-        self.unavailable = true;
+    /// The next thing that a supplier is to be told of now.
+    #[inline]
+    pub fn next_alert(&mut self) -> Option<Topic> {
+        if self.gate.take_alert() { Some(Topic::Gate) } else { self.keys.as_mut()?.next_alert() }
     }
 }
 
 impl Constraint for Supply {
     fn configure(&mut self, _: Nanos, rules: &Rules) {
-        self.starts.on = rules.rate.is_some();
-        self.cost.on = rules.cost_rate.is_some();
-        self.news = true;
+        self.gate.configure(rules.rate, rules.cost_rate);
+        self.keys.iter_mut().for_each(|keys| keys.configure(rules.keys.clone()));
     }
 
     fn limit(&self) -> usize {
-        self.limit.unwrap_or(usize::MAX)
+        self.gate.limit()
     }
 
-    fn permanent_rejection(&self, now: Nanos, _: &Call) -> Option<Reason> {
-        self.is_unavailable(now).then_some(Reason::StoreUnavailable)
+    fn permanent_rejection(&self, now: Nanos, call: &Call) -> Option<Reason> {
+        let mut shares = self.key_share(call.key).into_iter().chain([&self.gate]);
+        shares.any(|share| share.is_unavailable(now)).then_some(Reason::StoreUnavailable)
+    }
+
+    fn blocks_key(&mut self, context: Context, call: &Call) -> Option<Block> {
+        self.keys.as_mut()?.blocks(context.now, call)
     }
 
     fn blocks(&mut self, context: Context, call: &Call) -> Option<Block> {
-        // A call on its parent's slot needs none of its own.
-        let in_flight = if call.weight == 0 { 0 } else { context.in_flight };
-        Some(Block { awaits_supplier: true, ..self.block(context.now, in_flight, call)? })
+        self.gate.blocks(context.now, context.in_flight + self.withheld, call, Reason::Full)
+    }
+
+    fn key_not_before(&self, now: Nanos, call: &Call, _: Load) -> Option<(Nanos, Reason)> {
+        let until = self.key_share(call.key)?.no_rate_until();
+        (until > now).then_some((until, Reason::RateLimited))
     }
 
     fn retry_at(&self) -> Nanos {
-        self.no_rate_until
+        self.gate.no_rate_until()
     }
 
     fn take(&mut self, context: Context, call: &Call, _: bool) {
-        let in_flight = context.in_flight + call.weight;
-        (self.head, self.unmet_in_a_row) = (None, 0);
-        self.unmet.take_if(|(unmet, _)| in_flight >= *unmet);
-        self.peak = self.peak.max(in_flight);
-        self.started += 1;
-        for (allowance, units) in self.meters(call) {
-            allowance.iter_mut().for_each(|allowance| allowance.take(units));
+        self.gate.take(context.in_flight + self.withheld, call);
+        self.keys.iter_mut().for_each(|keys| keys.take(call));
+        if self.running.started(context.now, call) {
+            self.note_news();
         }
     }
 
     fn settle(&mut self, _: Nanos, hold: &Hold, actual: u64) {
-        self.settled += i128::from(actual) - i128::from(hold.cost);
+        self.gate.settle(hold.cost, actual);
+        if let Some(keys) = &mut self.keys {
+            keys.change(hold.key, |it| it.share.settle(hold.cost, actual));
+        }
     }
 
-    fn give_back(&mut self, context: Context, _: &Hold) {
-        let falls_idle = self.outlook.contended && self.head.is_none();
-        self.news |= context.in_flight > self.slots || falls_idle;
+    fn give_back(&mut self, context: Context, hold: &Hold) {
+        self.gate.give_back(context.in_flight + self.withheld);
+        self.keys.iter_mut().for_each(|keys| keys.give_back(context.now, hold));
+        self.running.ended(hold);
     }
 
     fn spare_starts(&self, _: Nanos) -> u64 {
@@ -313,7 +226,7 @@ impl Constraint for Supply {
     }
 
     fn describe(&self, context: Context, stats: &mut Stats) {
-        let leased = self.slots(context.now).saturating_sub(context.in_flight);
+        let leased = self.gate.slots(context.now).saturating_sub(context.in_flight + self.withheld);
         stats.available = stats.available.min(leased);
     }
 }

@@ -51,7 +51,7 @@ pub(super) struct Relay {
     ledger: Ledger,
     name_check: ToolNameCheck,
     tools: Tools,
-    /// Keys take turns, which changes the order, so a tool is a key only for a `key_limit`.
+    /// Keys take turns, which changes the order, so a tool is a key only for a limit or a rate.
     keyed: bool,
     /// What every request is told once the server has ended.
     server_ended: Option<Fault>,
@@ -69,7 +69,7 @@ impl Relay {
             awaiting_id: VecDeque::new(),
             ledger: Ledger::default(),
             name_check: ToolNameCheck::new(&tools, on_unlisted),
-            keyed: tools.server().settings().key_limit.is_some(),
+            keyed: tools.server().settings().restricts_keys(),
             tools,
             server_ended: None,
         }

@@ -54,42 +54,40 @@ impl fmt::Display for Failure {
     }
 }
 
-/// A replica that is to be woken when its id is published.
-struct Subscriber {
-    id: Arc<str>,
-    wake: Notify,
-}
-
 /// The part of a link that the connection's own task also uses.
 struct Shared {
     /// One permit for each outstanding command. It is closed when the link breaks.
     turns: Semaphore,
-    /// By channel. One has several subscribers while a gate and its successor overlap.
-    subscribers: Mutex<HashMap<String, Vec<Arc<Subscriber>>>>,
+    subscribers: Mutex<Subscribers>,
+}
+
+#[derive(Default)]
+struct Subscribers {
+    /// The drivers that are woken when their ids are published.
+    by_id: HashMap<Arc<str>, Arc<Notify>>,
+    /// How many of them use each channel: a gate's own, its keys', and those of its successor.
+    by_channel: HashMap<String, usize>,
 }
 
 impl Shared {
-    fn subscribers(&self) -> MutexGuard<'_, HashMap<String, Vec<Arc<Subscriber>>>> {
+    fn subscribers(&self) -> MutexGuard<'_, Subscribers> {
         self.subscribers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn mark_broken(&self) {
         if !self.turns.is_closed() {
             self.turns.close();
-            self.subscribers().values().flatten().for_each(|each| each.wake.notify_one());
+            self.subscribers().by_id.values().for_each(|wake| wake.notify_one());
         }
     }
 
     fn receive(&self, push: &PushInfo) {
         match (&push.kind, &push.data[..]) {
             (PushKind::Disconnection, _) => self.mark_broken(),
-            (PushKind::Message, [Value::BulkString(channel), Value::BulkString(ids)]) => {
+            (PushKind::Message, [_, Value::BulkString(ids)]) => {
                 let subscribers = self.subscribers();
-                let listening = subscribers.get(&*String::from_utf8_lossy(channel));
-                for subscriber in listening.into_iter().flatten() {
-                    if ids.split(|byte| *byte == b' ').any(|id| id == subscriber.id.as_bytes()) {
-                        subscriber.wake.notify_one();
-                    }
+                for id in String::from_utf8_lossy(ids).split(' ') {
+                    subscribers.by_id.get(id).into_iter().for_each(|wake| wake.notify_one());
                 }
             }
             _ => {}
@@ -120,6 +118,10 @@ impl Link {
 
     pub fn is_broken(&self) -> bool {
         self.shared.turns.is_closed()
+    }
+
+    pub fn is_subscribed(&self, channel: &str) -> bool {
+        self.shared.subscribers().by_channel.contains_key(channel)
     }
 
     /// Sends every gate that uses this link to look for another.
@@ -163,19 +165,27 @@ fn concerns_one_command(error: &RedisError) -> bool {
         && !error.to_string().contains("READONLY")
 }
 
-/// One gate's use of a link.
+/// One driver's use of a link.
 pub(crate) struct Channel {
     link: Arc<Link>,
     keys: Arc<Keys>,
-    subscriber: Arc<Subscriber>,
+    id: Arc<str>,
+    wake: Arc<Notify>,
 }
 
 impl Channel {
+    /// A channel that is to rely on the subscription of another.
+    pub(super) fn beside(link: Arc<Link>, keys: Arc<Keys>, id: Arc<str>) -> Self {
+        let (wake, mut subscribers) = (Arc::<Notify>::default(), link.shared.subscribers());
+        subscribers.by_id.insert(id.clone(), wake.clone());
+        *subscribers.by_channel.entry(keys.channel.clone()).or_default() += 1;
+        drop(subscribers);
+        Self { link, keys, id, wake }
+    }
+
     pub(super) async fn open(link: Arc<Link>, keys: Arc<Keys>, id: Arc<str>) -> RedisResult<Self> {
-        let subscriber = Arc::new(Subscriber { id, wake: Notify::new() });
-        link.shared.subscribers().entry(keys.state.clone()).or_default().push(subscriber.clone());
-        let channel = Self { link, keys, subscriber };
-        let name = &channel.keys.state;
+        let channel = Self::beside(link, keys, id);
+        let name = &channel.keys.channel;
         let subscribe =
             |mut server: MultiplexedConnection| async move { server.subscribe(name).await };
         channel.link.run(CONNECT_TIMEOUT, subscribe).await?;
@@ -190,7 +200,7 @@ impl Channel {
     ) -> Result<Reply, Failure> {
         let report = serde_json::to_string(report).map_err(Failure::new)?;
         let call = |command, script: &str| {
-            let (mut call, keys) = (cmd(command), self.keys.all());
+            let (mut call, keys) = (cmd(command), &self.keys.all);
             call.arg(script).arg(keys.len()).arg(&keys[..]).arg(&report);
             call
         };
@@ -207,19 +217,19 @@ impl Channel {
 
     /// Waits until the store asks for a report, or the link breaks.
     pub async fn notified(&self) {
-        self.subscriber.wake.notified().await;
+        self.wake.notified().await;
     }
 
     pub fn is_broken(&self) -> bool {
         self.link.is_broken()
     }
 
-    /// Ends the subscription at the server too, unless another gate of this process shares it.
+    /// Ends the subscription at the server too, unless another driver shares it.
     pub async fn close(self) {
         let (link, keys) = (self.link.clone(), self.keys.clone());
         drop(self);
-        let is_unused = || !link.shared.subscribers().contains_key(&keys.state);
-        let name = &keys.state;
+        let is_unused = || !link.is_subscribed(&keys.channel);
+        let name = &keys.channel;
         let unsubscribe = |mut server: MultiplexedConnection| async move {
             if is_unused() { server.unsubscribe(name).await } else { Ok(()) }
         };
@@ -231,10 +241,11 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         let mut subscribers = self.link.shared.subscribers();
-        if let Some(listening) = subscribers.get_mut(&self.keys.state) {
-            listening.retain(|other| !Arc::ptr_eq(other, &self.subscriber));
-            if listening.is_empty() {
-                subscribers.remove(&self.keys.state);
+        subscribers.by_id.remove(&self.id);
+        if let Some(users) = subscribers.by_channel.get_mut(&self.keys.channel) {
+            *users -= 1;
+            if *users == 0 {
+                subscribers.by_channel.remove(&self.keys.channel);
             }
         }
     }

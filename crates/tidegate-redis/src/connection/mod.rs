@@ -33,10 +33,18 @@ impl Connections {
         Self { finder: Arc::new(Finder::new(address, lease / 10)), attempts: Mutex::default() }
     }
 
+    /// A channel beside one that is open for the same gate, which takes no round trip.
+    pub fn nearby_channel(&self, keys: Arc<Keys>, id: Arc<str>) -> Option<Channel> {
+        let attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut links = attempts.values().filter_map(|it| Some(&it.get()?.as_ref().ok()?.link));
+        let link = links.find(|link| !link.is_broken() && link.is_subscribed(&keys.channel))?;
+        Some(Channel::beside(link.clone(), keys, id))
+    }
+
     /// Opens a channel for the replica `id` to the server that holds these keys.
     pub async fn channel(&self, keys: Arc<Keys>, id: Arc<str>) -> Result<Channel, Failure> {
         let mut server = self.server(None).await?;
-        if let Some(owner) = self.finder.owner(&server, &keys.state).await? {
+        if let Some(owner) = self.finder.owner(&server, &keys.channel).await? {
             server = self.server(Some(owner)).await?;
         }
         Ok(Channel::open(server.link, keys, id).await?)

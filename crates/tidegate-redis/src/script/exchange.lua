@@ -69,7 +69,7 @@ elseif me then
   me.waited = nil
 end
 
-reply.pauses = read_pauses(state, report.pauses_seen, now_ms)
+reply.pauses = not GATE_OF_KEY and read_pauses(state, report.pauses_seen, now_ms) or nil
 local paused = #report.pauses > 0
 if paused then
   write_pauses(state, report.pauses, now_ms)
@@ -79,14 +79,14 @@ reply.pauses_seen = state.pauses
 local woken = {}
 for _, replica in ipairs(state.replicas) do
   local refunded = report.settled_ms < 0 and replica.waited
-  local is_due = due[replica] or due_to_adapt[replica] or paused or refunded or must_confirm(state, replica)
-  if replica ~= me and is_due and not replica.nudged then
+  local is_due = due[replica] or due_to_adapt[replica] or must_confirm(state, replica)
+  if replica ~= me and (is_due or paused or refunded) and not replica.nudged then
     replica.nudged, woken[#woken + 1] = 0, replica.id
   end
 end
 
 save_state(state)
 if woken[1] then
-  redis.call('PUBLISH', KEYS[1], table.concat(woken, ' '))
+  redis.call('PUBLISH', GATE_OF_KEY or KEYS[1], table.concat(woken, ' '))
 end
 return cjson.encode(reply)

@@ -70,11 +70,29 @@ local function must_confirm(state, replica)
   return is_confirming(state) and (state.recovery.awaited[replica.id] or 0) > 0
 end
 
+-- Keys come and go, so a key that has no state has lost nothing, unless its gate's state is in doubt
+-- too. It then waits for as long as its gate does.
+local function follow_gate(state, report, now_ms)
+  local gate, left = read_state(GATE_OF_KEY), 0
+  if not gate or server_has_changed(gate, report.forbidden) then
+    left = report.lease
+  elseif gate.recovery then
+    left = gate.recovery.lasts - gate.recovery.age - (now_ms - tonumber(gate.at))
+  end
+  state.recovery = left > 0 and { cause = 'gate', age = 0, lasts = left } or nil
+end
+
 -- Begins, lengthens or ends a recovery.
 local function review_recovery(state, report, now_ms, is_new)
   local has_changed = server_has_changed(state, report.forbidden)
+  if GATE_OF_KEY and (is_new or (state.recovery or {}).cause == 'gate') then
+    follow_gate(state, report, now_ms)
+    if state.recovery then
+      return
+    end
+  end
   local is_trusted = not state.recovery or is_confirming(state)
-  if is_new then
+  if is_new and not GATE_OF_KEY then
     begin_recovery(state, 'missing', now_ms)
   elseif has_changed or (is_trusted and has_forgotten(state, report)) then
     begin_recovery(state, 'history', now_ms)

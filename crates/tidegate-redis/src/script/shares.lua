@@ -182,7 +182,7 @@ local function share_slots(state, me, limit, reply)
   end
   reply.roll_calls = state.roll_calls
   if owes_answer(me, roll_call) then
-    reply.again_ms, me.nudged = 0, 0
+    reply.called, reply.again_ms, me.nudged = true, 0, 0
   end
   return due
 end

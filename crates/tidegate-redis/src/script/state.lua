@@ -1,7 +1,10 @@
 -- A gate's state: one JSON document under KEYS[1], so that it is lost whole or not at all.
+-- A key that has a limit or rates has a state of the same form, and KEYS[3] is then its gate's.
 --
 -- Every time in it is a number of milliseconds from `state.at`, the store's clock at the last
 -- call. A clock that steps back therefore ages nothing, and no replica's clock ends a lease.
+
+local GATE_OF_KEY = KEYS[3]
 
 -- How long an unused gate is remembered, which spares its next use the wait after a loss.
 local REMEMBERED_MS = 30 * 24 * 3600 * 1000
@@ -44,7 +47,7 @@ local function read_clock(state, report)
     return report.unix_ms
   end
   local left = redis.call('PTTL', KEYS[1])
-  return state.at + (left > 0 and REMEMBERED_MS - left or 0)
+  return state.at + (left > 0 and (state.ttl or REMEMBERED_MS) - left or 0)
 end
 
 local function age(state, report, elapsed)
@@ -79,12 +82,15 @@ local function age(state, report, elapsed)
   state.replicas = kept
 end
 
+local function read_state(name)
+  local is_json, state = pcall(cjson.decode, redis.call('GET', name) or '')
+  return is_json and type(state) == 'table' and state.replicas and state or nil
+end
+
 -- Returns the state as of now, the time, how long it is since the last call, and whether the state
 -- had to be made anew.
 local function load_state(report)
-  local text = redis.call('GET', KEYS[1])
-  local is_json, state = pcall(cjson.decode, text or '')
-  state = is_json and type(state) == 'table' and state.replicas and state or nil
+  local state = read_state(KEYS[1])
   local now_ms, elapsed, is_new = read_clock(state, report), 0, not state
   if state then
     elapsed = math.max(0, now_ms - tonumber(state.at))
@@ -97,6 +103,19 @@ local function load_state(report)
   return state, now_ms, elapsed, is_new
 end
 
+-- A key's state lasts until its debts are paid, and its replicas can no longer come back.
+local function time_to_live(state)
+  local longest = 1
+  for _, due in pairs(state.due) do
+    longest = math.max(longest, due)
+  end
+  for _, replica in ipairs(state.replicas) do
+    longest = math.max(longest, replica.expires + HUNG_MS)
+  end
+  return math.ceil(math.min(longest, REMEMBERED_MS))
+end
+
 local function save_state(state)
-  redis.call('SET', KEYS[1], cjson.encode(state), 'PX', REMEMBERED_MS)
+  state.ttl = GATE_OF_KEY and time_to_live(state)
+  redis.call('SET', KEYS[1], cjson.encode(state), 'PX', state.ttl or REMEMBERED_MS)
 end

@@ -22,7 +22,23 @@ async fn the_time_is_a_guess_until_calls_have_ended_and_grows_with_a_call_that_o
     })
     .await;
     let _long = member.take(1).await;
-    until("it has grown", || server.keeps_slots_for_ms() > 2000.0).await;
+    let beside_short_ones = || member.try_acquire().is_ok() && server.keeps_slots_for_ms() > 2000.0;
+    until("it has grown", beside_short_ones).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_call_of_a_new_kind_is_guessed_at_and_the_store_hears_of_it_at_once() {
+    let server = primed().await;
+    let member = Member::join(&server.url(), 100 * LEASE, limit(2)).await;
+    member.learn().await;
+    drop(member.take(2).await);
+    assert_eq!(server.keeps_slots_for_ms(), 100_000.0);
+
+    let _report = member.request().kind("report").acquire().await.unwrap();
+    let began = std::time::Instant::now();
+    until("the store has heard", || server.keeps_slots_for_ms() == 110_000.0).await;
+    assert!(began.elapsed() < 9 * LEASE, "it waited for the next renewal");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod chaos;
 mod connections;
 mod failures;
 mod hosted;
+mod keys;
 mod lost;
 mod pauses;
 mod rates;
@@ -25,7 +26,7 @@ use std::{
     time::Duration,
 };
 
-use tidegate::{Builder, Gate, Permit};
+use tidegate::{Builder, Gate, Permit, Request};
 use tidegate_redis::{Replica, State, Store};
 use tokio::task::JoinSet;
 
@@ -123,14 +124,18 @@ impl Load {
     }
 
     fn add(&mut self, gate: &Gate, weight: usize) {
+        self.add_calls(gate.request().weight(weight));
+    }
+
+    fn add_calls(&mut self, call: Request) {
         let done = Arc::new(AtomicUsize::new(0));
         self.done.push(done.clone());
         for _ in 0..8 {
-            let (gate, done) = (gate.clone(), done.clone());
+            let (call, done) = (call.clone(), done.clone());
             let (running, peak) = (self.running.clone(), self.peak.clone());
             self.callers.spawn(async move {
                 loop {
-                    let permit = gate.request().weight(weight).acquire().await;
+                    let permit = call.clone().acquire().await;
                     let weight = permit.as_ref().map_or(0, Permit::weight);
                     peak.fetch_max(running.fetch_add(weight, SeqCst) + weight, SeqCst);
                     tokio::time::sleep(ms(5)).await;

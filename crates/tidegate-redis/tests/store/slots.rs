@@ -79,19 +79,55 @@ async fn the_first_slot_to_come_free_anywhere_goes_to_a_replica_that_has_none() 
 async fn shed_fetches_slots_that_lie_idle_elsewhere_and_refuses_only_when_all_are_in_use() {
     let server = primed().await;
     let (a, b) = pair(&server, limit(2).policy(Policy::Shed)).await;
-    drop(tokio::join!(a.take(1), a.take(1)));
-    // A report that is still on its way says that calls run which have ended. Each join outlasts it.
-    let mut others = Vec::new();
-    for _ in 0..10 {
-        let next = Member::join(&server.url(), LONG_LEASE, limit(2).policy(Policy::Shed)).await;
-        drop(tokio::join!(next.take(1), next.take(1)));
-        others.push(next);
+    for member in [&a, &b].repeat(200) {
+        drop(tokio::join!(member.take(1), member.take(1)));
     }
-    let _latch = Member::join(&server.url(), LONG_LEASE, limit(2)).await;
     let _held = a.take(2).await;
     let rejected = b.acquire().await.unwrap_err();
     assert_eq!((rejected.reason(), rejected.scope()), (Reason::Full, Scope::Deployment));
     assert_eq!(b.stats().scope, Scope::Deployment);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn shed_has_a_slot_the_moment_that_it_is_free_however_often_it_was_refused_before() {
+    let server = primed().await;
+    let (a, b) = pair(&server, limit(1).policy(Policy::Shed)).await;
+    for (refusals, (holder, other)) in (0..10).zip([(&a, &b), (&b, &a)].into_iter().cycle()) {
+        let held = holder.take(1).await;
+        for _ in 0..refusals {
+            assert_eq!(other.acquire().await.unwrap_err().reason(), Reason::Full);
+        }
+        drop(held);
+        drop(holder.take(1).await);
+        drop(other.take(1).await);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_flood_of_refusals_does_not_flood_the_store() {
+    let server = primed().await;
+    let (a, b) = pair(&server, limit(1).policy(Policy::Shed)).await;
+    let _held = a.take(1).await;
+    let before = server.commands();
+    for _ in 0..50_000 {
+        assert!(b.acquire().await.is_err());
+    }
+    assert!(server.commands() - before < 50_000);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn slots_that_one_replica_withholds_count_for_all() {
+    let server = primed().await;
+    let (a, b) = pair(&server, limit(4)).await;
+    a.withhold(3);
+    until("the store has heard", || a.replica.status().leased == 3).await;
+    let _last = b.take(1).await;
+    let waiter = b.wait_for(1).await;
+    a.withhold(0);
+    drop(waiter.await.unwrap());
 }
 
 #[tokio::test]

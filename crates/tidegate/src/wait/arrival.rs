@@ -36,7 +36,7 @@ pub(super) fn permit((gate, hold): (GateRef, Hold), options: &CallOptions) -> Pe
         permit.list(label.clone(), location);
         permit
     }
-    let permit = Permit::new(gate, Hold { kind: options.kind, ..hold });
+    let permit = Permit::new(gate, hold);
     match &options.label {
         Some(label) => labelled(permit, label),
         None => permit,

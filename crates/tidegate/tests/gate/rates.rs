@@ -3,7 +3,7 @@
 use std::{sync::Mutex, time::Duration};
 
 use futures_util::future::join_all;
-use tidegate::{Gate, Policy, Rate, Reason};
+use tidegate::{Gate, KeyRules, Policy, Rate, Reason, Request};
 use tokio::time::{Instant, sleep};
 
 use crate::fixtures::*;
@@ -131,4 +131,56 @@ async fn a_fan_out_that_overestimates_still_gets_its_quota() {
     let report = gate.fan_out(0..600, work).request(|_| gate.request().cost(2000)).await;
     assert_eq!(report.partial().len(), 600);
     assert!((secs(595)..secs(610)).contains(&start.elapsed()), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_key_has_its_own_pace_and_holds_up_no_other() {
+    let fast = KeyRules { rate: Some(Rate::per_second(10)), ..KeyRules::default() };
+    let gate = builder(4).key_rate(Rate::per_second(1)).key_burst(2).key_rules("fast", fast);
+    let (gate, begin) = (gate.build().unwrap(), Instant::now());
+    let starts = async |call: Request| {
+        let start = async || call.clone().acquire().await.map(|_| begin.elapsed().as_millis());
+        join_all([(); 4].map(|()| start()))
+            .await
+            .into_iter()
+            .map(Result::unwrap)
+            .collect::<Vec<_>>()
+    };
+    let of = |key| gate.request().key(key);
+    let all = join_all([of("a"), of("b"), of("fast"), gate.request()].map(starts)).await;
+    assert_eq!(all, [[0, 0, 1000, 2000], [0, 0, 1000, 2000], [0, 0, 100, 200], [0; 4]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_told_when_its_own_debt_is_paid_and_a_refund_lets_it_go() {
+    let gate = builder(4).key_cost_rate(Rate::per_minute(600)).build().unwrap();
+    let call = |key, cost| gate.request().key(key).cost(cost);
+    assert_eq!(call("a", 601).acquire().await.unwrap_err().reason(), Reason::TooLarge);
+
+    let mut permit = call("a", 100).acquire().await.unwrap();
+    let waiter = call("a", 1).join().unwrap();
+    permit.settle(600);
+    let rejected = call("a", 1).acquire().await.unwrap_err();
+    assert_eq!(rejected.reason(), Reason::RateLimited);
+    assert!((60..=70).contains(&rejected.retry_after().unwrap().as_secs()));
+    drop(call("b", 1).try_acquire().unwrap());
+
+    let begin = Instant::now();
+    permit.settle(0);
+    drop(waiter.permit().await.unwrap());
+    assert_eq!(begin.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_rules_for_a_key_refill_nothing_and_wrong_ones_change_nothing() {
+    let gate = builder(4).key_rate(Rate::per_hour(1)).build().unwrap();
+    let call = || gate.request().key("a").try_acquire();
+    let rules = |rate| [("a".into(), KeyRules { rate: Some(rate), ..KeyRules::default() })];
+    drop(call().unwrap());
+    gate.set_key_rules(rules(Rate::per_second(1))).unwrap();
+    let error = gate.set_key_rules(rules(Rate::per_second(0))).unwrap_err();
+    assert_eq!(error.to_string(), "`key_rate` must be more than zero");
+    assert!(call().is_err());
+    sleep(Duration::from_secs(1)).await;
+    drop(call().unwrap());
 }

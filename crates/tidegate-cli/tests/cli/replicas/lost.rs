@@ -52,6 +52,9 @@ impl Scene {
         }
         let _of_a = join_all([(); 4].map(|()| open(a.address, &path))).await;
         dependency.until(|seen| seen.running == 4).await;
+        if self.has_history {
+            server.knows_calls_are_short().await;
+        }
         let mut backlogs = vec![b.backlog("/b/hold")];
         b.process.until("test", |gate| gate["queued"] == 8).await;
 
@@ -109,8 +112,10 @@ async fn with_short_calls_its_slots_are_back_within_two_leases() {
     let mut fleet = Fleet::start(dependency, &server.url(), "--limit 4", 2, 100).await;
     fleet.flows(20).await;
     fleet.replicas.pop().unwrap().process.signal(Signal::KILL);
+    let killed = std::time::Instant::now();
     assert!(server.keeps_slots_for_ms() <= 10_000.0);
     fleet.replicas[0].process.until("test", |gate| gate["in_flight"] == 4).await;
+    println!("the slots were back after {:.2?}", killed.elapsed());
     fleet.flows(20).await;
     assert_eq!(fleet.dependency.seen().peak, 4);
 }

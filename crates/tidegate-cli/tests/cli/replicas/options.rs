@@ -1,5 +1,6 @@
 //! The flags and the `[store]` table, and what the log and `/status` say.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
@@ -7,7 +8,7 @@ use super::{
     fleet::Replica,
     server::{Server, prime},
 };
-use crate::harness::{Dependency, Signal, Tidegate, command, get, run, soon};
+use crate::harness::{Dependency, Signal, Tidegate, command, get, run, send, soon};
 
 #[tokio::test]
 async fn replicas_without_a_store_take_a_fixed_part() {
@@ -135,4 +136,33 @@ async fn mcp_gates_share_a_limit() {
     a.exit().await;
     assert_eq!(server.run::<String>("GET tidegate:v1:{test}").matches("\"id\"").count(), 1);
     assert_eq!(call(&mut b).await["method"], "tools/call");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_tenants_limit_and_rate_hold_over_three_proxies() {
+    let (server, dependency) = (Server::start().await, Dependency::start().await);
+    prime(&server.url(), "test").await;
+    let flags = "--limit 8 --policy shed --key-limit 2 --key-rate 1/h --key-burst 3";
+    let url = server.url();
+    let proxies = join_all([(); 3].map(|()| Replica::start(&dependency, &url, flags))).await;
+    for proxy in &proxies {
+        proxy.process.logged("the store is granting").await;
+    }
+    let call = |proxy: usize, tenant: &str, path: &str| {
+        let request = http::Request::get(path).header("authorization", format!("Bearer {tenant}"));
+        tokio::spawn(send(proxies[proxy].address, request.body(bytes::Bytes::new()).unwrap()))
+    };
+    let running = [call(0, "a", "/hold"), call(1, "a", "/hold")];
+    dependency.until(|seen| seen.running == 2).await;
+    assert_eq!(call(2, "a", "/").await.unwrap().header("tidegate-reason"), "key_limit");
+    assert_eq!(call(2, "b", "/").await.unwrap().status, 200);
+
+    dependency.release_all();
+    join_all(running).await;
+    assert_eq!(call(2, "a", "/").await.unwrap().status, 200);
+    for proxy in 0..3 {
+        let refused = call(proxy, "a", "/").await.unwrap();
+        assert_eq!((refused.status, refused.header("tidegate-reason")), (429, "rate_limited"));
+    }
 }
