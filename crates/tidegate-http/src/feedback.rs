@@ -10,6 +10,11 @@ use crate::{Wire, header::GRPC_STATUS, hints::says_slow_down, wire::code};
 /// The status with which Anthropic says that it is overloaded.
 pub(crate) const OVERLOADED: u16 = 529;
 
+/// gRPC's statuses for a call that was itself wrong: `INVALID_ARGUMENT`, `NOT_FOUND`,
+/// `ALREADY_EXISTS`, `PERMISSION_DENIED`, `FAILED_PRECONDITION`, `OUT_OF_RANGE`, `UNIMPLEMENTED` and
+/// `UNAUTHENTICATED`.
+const CALLERS_MISTAKES: [&str; 8] = ["3", "5", "6", "7", "9", "11", "12", "16"];
+
 /// How a service says that it has waited as long as it should for work that never ended: as an
 /// extension of its response or, in a `Box<dyn Error + Send + Sync>`, as the error of its body.
 ///
@@ -76,7 +81,8 @@ pub fn signal_of_head<B>(response: &Response<B>) -> Signal {
         429 | 503 | 504 | OVERLOADED => Signal::Overloaded,
         403 if says_slow_down(response.headers()) => Signal::Overloaded,
         // Errors are often quick, and their times would teach a latency that real work cannot meet.
-        400.. => Signal::Failed,
+        408 | 500.. => Signal::Failed,
+        400.. => Signal::Invalid,
         _ if Wire::of(response.headers()) == Wire::Http => Signal::Success,
         _ => signal_of_trailers(response.headers()).unwrap_or(Signal::Success),
     }
@@ -89,6 +95,7 @@ pub(crate) fn signal_of_trailers(trailers: &HeaderMap) -> Option<Signal> {
         code::RESOURCE_EXHAUSTED | code::UNAVAILABLE | code::DEADLINE_EXCEEDED => {
             Signal::Overloaded
         }
+        status if CALLERS_MISTAKES.contains(&status) => Signal::Invalid,
         _ => Signal::Failed,
     })
 }

@@ -232,3 +232,22 @@ async fn statuses_trailers_and_extensions_steer_an_adaptive_limit() {
 
     assert!(overloaded <= failing && failing < healthy, "{overloaded} {failing} {healthy}");
 }
+
+#[test]
+fn a_callers_mistake_is_not_the_dependencys_failure() {
+    for (status, grpc_status, signal) in [
+        (404, None, Signal::Invalid),
+        (403, None, Signal::Invalid),
+        (408, None, Signal::Failed),
+        (500, None, Signal::Failed),
+        (200, Some("5"), Signal::Invalid),
+        (200, Some("13"), Signal::Failed),
+    ] {
+        let mut response = Response::builder().status(status).body(()).unwrap();
+        if let Some(code) = grpc_status {
+            *response.headers_mut() =
+                headers(&[("content-type", "application/grpc"), ("grpc-status", code)]);
+        }
+        assert_eq!(tidegate_http::signal_of_head(&response), signal, "{status} {grpc_status:?}");
+    }
+}
