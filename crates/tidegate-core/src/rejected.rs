@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::settings::Policy;
+use crate::settings::{MAX_LIMIT, Policy};
 
 /// Why a gate refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,12 +165,13 @@ impl Rejected {
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { gate, limit, scope, .. } = self;
+        let Self { gate, scope, .. } = self;
         let (why, policy) = (self.reason.words().1, self.policy.kind());
-        write!(
-            f,
-            "gate {gate:?} refused the call: {why} (limit {limit} per {scope}, policy {policy})"
-        )?;
+        write!(f, "gate {gate:?} refused the call: {why} (")?;
+        match self.limit() {
+            MAX_LIMIT => write!(f, "no limit, policy {policy})")?,
+            limit => write!(f, "limit {limit} per {scope}, policy {policy})")?,
+        }
         match self.retry_after() {
             Some(wait) => write!(f, "; retry in {wait:?}"),
             None => Ok(()),
