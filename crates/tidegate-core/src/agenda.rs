@@ -23,7 +23,7 @@ impl<T: Ord + Copy> Agenda<T> {
         Self { entries: BinaryHeap::new(), kept: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, at: Nanos, entry: T) {
         if at != NEVER {
             self.entries.push(Reverse((at, entry)));

@@ -1,6 +1,6 @@
 //! A call as the engine sees it: what it asks for, what it holds, and how it went.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 
 use crate::{
     key::Key,
@@ -9,16 +9,16 @@ use crate::{
 
 /// One gate of an [`Engine`](crate::Engine). It may name another once its gate has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LevelId(u32);
+pub struct LevelId(NonZeroUsize);
 
 impl LevelId {
     pub(crate) fn new(index: usize) -> Self {
-        Self(index.try_into().expect("an engine has fewer than 2^32 gates"))
+        Self(NonZeroUsize::MIN.saturating_add(index))
     }
 
     #[inline]
     pub(crate) fn index(self) -> usize {
-        self.0 as usize
+        self.0.get() - 1
     }
 }
 
@@ -126,6 +126,8 @@ impl Hold {
 /// How a call went, as far as the dependency's capacity is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word, because a byte that is stored and then copied as part of one stalls the processor.
+#[repr(usize)]
 pub enum Signal {
     /// The dependency did the work. How long it took is worth learning from.
     Success,

@@ -156,7 +156,9 @@ impl Constraint for Constraints {
     #[inline]
     fn spare_starts(&self, now: Nanos) -> u64 {
         let mut fewest = u64::MAX;
-        for_each!(&self, |each| fewest = fewest.min(each.spare_starts(now)));
+        for_each!(&self, |each| if fewest > 0 {
+            fewest = fewest.min(each.spare_starts(now));
+        });
         fewest
     }
 

@@ -32,27 +32,19 @@ impl<R: Ord + Copy> Ranking<R> {
     }
 
     /// Adds an id, or changes its rank. Changing a rank allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, id: usize, rank: R) {
-        match &mut self.heap[..] {
-            [(old, only)] if *only == id => *old = rank,
-            _ => self.set_among_others(id, rank),
-        }
-    }
-
-    #[inline(never)]
-    fn set_among_others(&mut self, id: usize, rank: R) {
-        if self.position.len() <= id {
-            self.position.resize(id + 1, ABSENT);
-        }
-        match self.position[id] {
-            ABSENT => {
+        match self.position.get(id) {
+            Some(&at) if at != ABSENT => self.heap[at].0 = rank,
+            _ => {
+                self.position.resize(self.position.len().max(id + 1), ABSENT);
                 self.position[id] = self.heap.len();
                 self.heap.push((rank, id));
             }
-            at => self.heap[at].0 = rank,
         }
-        self.sift(self.position[id]);
+        if self.heap.len() > 1 {
+            self.sift(self.position[id]);
+        }
     }
 
     /// Takes out an id, if it is there.

@@ -6,7 +6,8 @@ use tidegate_core::{Abandon, Hold, Incident, Key, LevelId, Settings, Signal, Uns
 use tokio::time::Instant;
 
 use crate::{
-    holders::{Entry, HolderId},
+    holders::{Entry, HolderId, Holders},
+    options::Label,
     shared::GateRef,
 };
 
@@ -27,9 +28,11 @@ pub struct Permit {
 
 impl Permit {
     /// `hold` has just been admitted by `gate`.
-    #[inline]
-    pub(crate) fn new(gate: GateRef, hold: Hold) -> Self {
-        Self { gate: Some(gate), hold, holder: None }
+    #[inline(always)]
+    pub(crate) fn new(gate: GateRef, hold: Hold, label: Option<&Label>) -> Self {
+        // Listed first, so that the permit never needs an address and can stay in registers.
+        let holder = label.map(|label| list(&gate.holders, label, hold.weight));
+        Self { gate: Some(gate), hold, holder }
     }
 
     #[inline]
@@ -56,12 +59,12 @@ impl Permit {
         self.release(Some(signal));
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, signal: Option<Signal>) {
         let Some(gate) = self.gate.take() else { return };
         let is_plain = !self.is_timed() && self.holder.is_none();
         if let Err(gate) = if is_plain { gate.give(self.hold.weight) } else { Err(gate) } {
-            release_under_lock(&gate, &self.hold, self.holder, signal);
+            release_under_lock(&gate, &{ self.hold }, self.holder, signal);
         }
     }
 
@@ -109,11 +112,7 @@ impl Permit {
         let holders = &self.gate().holders;
         match self.holder {
             Some(id) => holders.relabel(id, label),
-            None => {
-                let (weight, since) = (self.hold.weight, Instant::now());
-                let entry = Entry { label: Some(label), location, weight, since, job: None };
-                self.holder = Some(holders.insert(entry));
-            }
+            None => self.holder = Some(list(holders, &(label, location), self.weight())),
         }
     }
 
@@ -212,6 +211,12 @@ impl Permit {
 }
 
 #[inline(never)]
+fn list(holders: &Holders, (label, location): &Label, weight: usize) -> HolderId {
+    let (label, since) = (Some(label.clone()), Instant::now());
+    holders.insert(Entry { label, location, weight, since, job: None })
+}
+
+#[inline(never)]
 fn release_under_lock(
     gate: &GateRef,
     hold: &Hold,
@@ -233,7 +238,7 @@ fn release_under_lock(
 }
 
 impl Drop for Permit {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.release(None);
     }

@@ -52,11 +52,17 @@ impl GateTree {
         nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1)
     }
 
-    /// While a loan is out, the engine must not be used before `Locked::call_in_loan`.
+    /// While a loan is out, the engine must not be used before `call_in_loan`.
     #[inline(always)]
     fn lock(&self) -> Locked<'_> {
-        let state = Some(sync::lock(&self.state));
-        Locked { tree: self, state, borrower: None, to_wake: WakeList::default() }
+        self.locked(sync::lock(&self.state))
+    }
+
+    /// Whoever has work to do on `state` first does it before this: a `Locked` that is moved after
+    /// it has been used is copied through memory, which stalls the processor.
+    #[inline(always)]
+    fn locked<'a>(&'a self, state: MutexGuard<'a, State>) -> Locked<'a> {
+        Locked { tree: self, borrower: None, state, to_wake: WakeList::default() }
     }
 }
 
@@ -69,8 +75,8 @@ impl Wake for Ring {
         // Dropped after the lock, which dropping a last handle takes.
         let first = tree.first.get().and_then(Weak::upgrade);
         let mut engine = tree.lock();
-        let rung = engine.state().timer.take_rung();
-        first.iter().for_each(|first| engine.call_in_loan(first));
+        let rung = engine.state.timer.take_rung();
+        first.iter().for_each(|first| first.call_in_loan(&mut engine));
         // With no handle left, whoever is dropping the last one calls the loan in.
         if !engine.is_lent() {
             engine.handle_timeout(rung.max(tree.time_of(Instant::now())));
@@ -204,35 +210,53 @@ impl GateRef {
     #[inline(always)]
     pub fn lock_at(&self, instant: Instant) -> Locked<'_> {
         let now = self.tree.time_of(instant);
-        let mut engine = self.lock_untimed();
-        engine.advance(now);
-        engine
+        let mut state = sync::lock(&self.tree.state);
+        self.call_in_loan(&mut state.engine);
+        state.engine.advance(now);
+        self.tree.locked(state)
     }
 
     /// The engine, with true counts but whatever time it last saw. Start or end no call with it.
     #[inline(always)]
     pub fn lock_untimed(&self) -> Locked<'_> {
-        let mut engine = self.tree.lock();
-        engine.call_in_loan(self);
-        engine
+        let mut state = sync::lock(&self.tree.state);
+        self.call_in_loan(&mut state.engine);
+        self.tree.locked(state)
     }
 
-    /// As `lock_at`, unless `weight` can be had from the fast path after all.
+    /// While a loan is out there is only one gate, so this is the one that has it.
+    #[inline(always)]
+    fn call_in_loan(&self, engine: &mut Engine) {
+        #[inline(never)]
+        fn repay(gate: &GateRef, engine: &mut Engine) {
+            let left = gate.reclaim();
+            engine.repay(gate.tree.time_of(Instant::now()), left);
+        }
+        if engine.is_lent() {
+            repay(self, engine);
+        }
+    }
+
+    /// As `lock_at`, unless `weight` is given and can be had from the fast path after all.
     ///
     /// Whoever held the lock may have lent slots on leaving. Without this second try, two threads
     /// could go on sending each other to the lock.
     #[inline(always)]
-    pub fn lock_or_take(&self, instant: Instant, weight: usize) -> Result<Locked<'_>, Self> {
-        let mut engine = self.tree.lock();
-        if engine.is_lent()
-            && let Some(taken) = self.take(weight)
+    pub fn lock_or_take(
+        &self,
+        instant: Instant,
+        weight: Option<usize>,
+    ) -> Result<Locked<'_>, Self> {
+        let now = self.tree.time_of(instant);
+        let mut state = sync::lock(&self.tree.state);
+        if state.engine.is_lent()
+            && let Some(taken) = weight.and_then(|weight| self.take(weight))
         {
             return Err(taken);
         }
-        engine.call_in_loan(self);
-        engine.advance(self.tree.time_of(instant));
-        engine.lend_on_leaving(self);
-        Ok(engine)
+        self.call_in_loan(&mut state.engine);
+        state.engine.advance(now);
+        Ok(self.tree.locked(state))
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -270,31 +294,13 @@ impl GateRef {
 /// whoever the engine's events are for.
 pub(crate) struct Locked<'a> {
     tree: &'a GateTree,
-    /// `None` only while being dropped.
-    state: Option<MutexGuard<'a, State>>,
     borrower: Option<&'a GateRef>,
+    // Before `to_wake`, so that the lock is released before anyone is woken.
+    state: MutexGuard<'a, State>,
     to_wake: WakeList,
 }
 
 impl<'a> Locked<'a> {
-    #[inline(always)]
-    fn state(&mut self) -> &mut State {
-        self.state.as_mut().expect("locked")
-    }
-
-    /// While a loan is out there is only one gate, so `gate` is the one that has it.
-    #[inline(always)]
-    fn call_in_loan(&mut self, gate: &GateRef) {
-        #[inline(never)]
-        fn repay(engine: &mut Engine, gate: &GateRef) {
-            let left = gate.reclaim();
-            engine.repay(gate.tree.time_of(Instant::now()), left);
-        }
-        if self.is_lent() {
-            repay(self, gate);
-        }
-    }
-
     /// A plain call has come by, so more are likely: the fast path is worth a loan.
     #[inline]
     pub fn lend_on_leaving(&mut self, gate: &'a GateRef) {
@@ -310,18 +316,17 @@ impl<'a> Locked<'a> {
     /// A caller that has just read `instant` begins to wait, by whatever clock that came from.
     #[inline]
     pub fn follow_clock(&mut self, instant: Instant) {
-        self.state().timer.follow_clock(instant);
+        self.state.timer.follow_clock(instant);
     }
 
     /// Says whom to wake when a waiter is answered, or with `None` that it has gone.
     #[inline]
     pub fn set_waker(&mut self, ticket: Ticket, waker: Option<&Waker>) {
-        let state = self.state.as_mut().expect("locked");
-        state.wakers.set_waiter(ticket, waker, &mut self.to_wake);
+        self.state.wakers.set_waiter(ticket, waker, &mut self.to_wake);
     }
 
     pub fn wake_on(&mut self, event: Event, waker: &Waker) {
-        self.state().wakers.add_watcher(event, waker);
+        self.state.wakers.add_watcher(event, waker);
     }
 }
 
@@ -330,22 +335,21 @@ impl Deref for Locked<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &Engine {
-        &self.state.as_ref().expect("locked").engine
+        &self.state.engine
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Engine {
-        &mut self.state().engine
+        &mut self.state.engine
     }
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let Some(mut guard) = self.state.take() else { return };
-        let State { engine, wakers, timer } = &mut *guard;
+        let State { engine, wakers, timer } = &mut *self.state;
         if let Some(gate) = self.borrower
             && let Some(loan) = engine.lend(gate.level)
         {
@@ -357,8 +361,6 @@ impl Drop for Locked<'_> {
         while let Some(event) = engine.next_event() {
             wakers.take(event, &mut self.to_wake);
         }
-        drop(guard);
-        self.to_wake.wake();
     }
 }
 

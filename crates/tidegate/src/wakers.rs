@@ -47,7 +47,7 @@ impl Wakers {
     }
 }
 
-/// Tasks to wake once the lock is released. The usual single one needs no allocation.
+/// Tasks that are woken when it is dropped. The usual single one needs no allocation.
 #[derive(Default)]
 pub(crate) struct WakeList {
     first: Option<Waker>,
@@ -68,14 +68,24 @@ impl WakeList {
             Some(_) => self.rest.get_or_insert_default().to_wake.push(waker),
         }
     }
+}
 
-    #[inline]
-    pub fn wake(&mut self) {
+impl Drop for WakeList {
+    #[inline(always)]
+    fn drop(&mut self) {
         if let Some(first) = self.first.take() {
             first.wake();
         }
         if let Some(rest) = self.rest.take() {
-            rest.to_wake.into_iter().for_each(Waker::wake);
+            rest.wake();
         }
+    }
+}
+
+impl Rest {
+    #[cold]
+    #[allow(clippy::boxed_local, reason = "the box is freed here, out of the usual path")]
+    fn wake(self: Box<Self>) {
+        self.to_wake.into_iter().for_each(Waker::wake);
     }
 }

@@ -172,6 +172,7 @@ impl Constraint for Breaker {
         }
     }
 
+    #[inline]
     fn spare_starts(&self, _: Nanos) -> u64 {
         all_if(!self.is_on())
     }

@@ -48,6 +48,7 @@ impl Constraint for ByteBudget {
     }
 
     /// A plain call has no bytes.
+    #[inline]
     fn spare_starts(&self, _: Nanos) -> u64 {
         u64::MAX
     }

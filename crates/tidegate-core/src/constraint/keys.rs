@@ -126,6 +126,7 @@ impl Constraint for KeyLimits {
     }
 
     /// A plain call has no key.
+    #[inline]
     fn spare_starts(&self, _: Nanos) -> u64 {
         u64::MAX
     }

@@ -72,6 +72,7 @@ impl Constraint for GatePause {
         self.0?.not_before(now)
     }
 
+    #[inline]
     fn spare_starts(&self, now: Nanos) -> u64 {
         all_if(self.0.is_none_or(|pause| pause.over_at() <= now))
     }

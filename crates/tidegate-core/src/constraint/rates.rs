@@ -72,6 +72,7 @@ impl Constraint for Rates {
 
     /// Half of the starts in hand. They are charged later than they happen, never earlier, so the
     /// rate's bound holds, and the other half covers the starts that come meanwhile.
+    #[inline]
     fn spare_starts(&self, now: Nanos) -> u64 {
         self.starts.as_ref().map_or(u64::MAX, |pacer| pacer.in_hand(now) / 2)
     }

@@ -100,6 +100,7 @@ impl Constraint for Slots {
         }
     }
 
+    #[inline]
     fn spare_starts(&self, _: Nanos) -> u64 {
         all_if(!self.closed && self.withheld == 0 && self.adaptive.is_none())
     }

@@ -12,6 +12,7 @@ use crate::{
     call::LevelId,
     queue::{Offer, Scarce},
     rejected::Reason,
+    review::Review,
     time::NEVER,
     tree::Tree,
     waiter::{State, Ticket, Waiter},
@@ -64,13 +65,14 @@ impl Dispatcher {
     /// free. It goes to the highest priority, and then to whoever arrived first.
     #[inline(always)]
     fn grant_longest_waiting(&mut self, tree: &mut Tree, first: LevelId) {
-        let (mut best, mut next) = (None, Some(first));
-        while let Some(id) = next {
-            let offer = self.reviews[id.index()].offer;
-            let claim = offer.map(|offer| (Reverse(offer.lane.priority), offer.ticket, id));
-            best = best.into_iter().chain(claim).min();
-            self.mark(tree, id);
-            next = self.ready.pop();
+        let claim = |reviews: &[Review], id: LevelId| {
+            reviews[id.index()].offer.map(|it| (Reverse(it.lane.priority), it.ticket, id))
+        };
+        let mut best = claim(&self.reviews, first);
+        while let Some(other) = self.ready.pop() {
+            best = best.into_iter().chain(claim(&self.reviews, other)).min();
+            self.mark(tree, first);
+            self.mark(tree, other);
         }
         if let Some((_, ticket, outermost)) = best {
             self.grant(tree, ticket, outermost);
@@ -174,8 +176,12 @@ impl Dispatcher {
             };
             member = tree[pool].members.as_mut().map(|members| members.take(index));
         }
-        let latest = tree.path(id).map(|(_, level)| level.scarce).max_by_key(|(at, _)| *at);
-        let scarce = latest.unwrap_or_default().1;
+        let (mut latest, mut scarce) = tree[id].scarce;
+        tree.along_path(id, |_, level| {
+            if level.scarce.0 >= latest {
+                (latest, scarce) = level.scarce;
+            }
+        });
         tree.along_path(id, |at, level| {
             level.queue.charge(&call, scarce);
             level.start(now, &call, waited);

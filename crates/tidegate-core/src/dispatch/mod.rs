@@ -17,7 +17,7 @@ use crate::{
     key::Key,
     level::Level,
     nesting::NestedWaits,
-    queue::{LaneId, Position, key_index::KeyIndex},
+    queue::{LaneId, Position, Scarce, key_index::KeyIndex},
     rejected::{Reason, Rejected},
     review::{Changed, Review},
     supply::Topic,
@@ -143,7 +143,12 @@ impl Dispatcher {
         }
         tree.along_path(id, |_, level| level.waiting.add(&call));
         self.queued += 1;
-        self.dispatch_from(tree, id);
+        // A newcomer changes nothing for a level that is full.
+        if tree[id].in_flight() < tree[id].limit() {
+            self.dispatch_from(tree, id);
+        } else {
+            tree[id].scarce = (self.now, Scarce::SlotTime);
+        }
         (ticket, position)
     }
 

@@ -40,7 +40,7 @@ impl Due {
 }
 
 impl Dispatcher {
-    #[inline]
+    #[inline(always)]
     pub fn schedule(&mut self, at: Nanos, due: Due) {
         self.agenda.add(at, due);
         self.agenda.sweep(|at, due| due.still_matters(at, &self.waiters, &self.reviews));

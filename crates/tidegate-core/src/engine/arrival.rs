@@ -27,7 +27,7 @@ pub enum Arrival {
 
 impl Engine {
     /// Brings a call to a gate.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, id: LevelId, call: &Call, patience: Patience) -> Arrival {
         let now = self.now();
         let obstacle = self.tree.find_on_path(id, |level| {
@@ -82,10 +82,16 @@ impl Engine {
                 self.dispatcher.dispatch(&mut self.tree);
             }
         }
-        let Some(answer) = self.collect(ticket) else {
+        if self.is_queued(ticket) {
             self.dispatcher.keep(&self.tree, ticket);
             return Arrival::Queued(ticket);
-        };
+        }
+        self.answer_at_once(ticket)
+    }
+
+    #[inline(never)]
+    fn answer_at_once(&mut self, ticket: Ticket) -> Arrival {
+        let answer = self.collect(ticket).expect("the waiter is no longer queued");
         self.dispatcher.forget_event(ticket);
         answer.map_or_else(Arrival::Refused, Arrival::Admitted)
     }

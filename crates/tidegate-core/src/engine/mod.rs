@@ -133,7 +133,7 @@ impl Engine {
     /// Hands over a waiter's answer if it has one, which uses up its ticket.
     ///
     /// The time need not be fresh, unless [`needs_time`](Self::needs_time) says so.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, ticket: Ticket) -> Option<Result<Hold, Rejected>> {
         let Waiter { level, call, arrived, deadline, state, .. } =
             self.dispatcher.take_answered(ticket)?;

@@ -181,7 +181,11 @@ impl Lane {
     pub fn head(&self, nodes: &Nodes, newest_first: bool) -> Option<Ticket> {
         let own = if newest_first { self.newest } else { self.oldest };
         let own = own.map(|position| nodes.0[position].ticket);
-        own.into_iter().chain(self.offered.first().copied()).min()
+        if self.offered.is_empty() {
+            own
+        } else {
+            own.into_iter().chain(self.offered.first().copied()).min()
+        }
     }
 
     pub fn ending_by(&self, nodes: &Nodes, time: Nanos) -> impl Iterator<Item = Ticket> {

@@ -33,8 +33,8 @@ pub(crate) struct GateTimer {
     real: Alarm,
     /// When the real alarm rings.
     real_at: Nanos,
-    /// When a caller was last found to be on the real clock.
-    real_caller: Option<Instant>,
+    /// When a caller was last found to be on the real clock, and `SAME_CLOCK` after that.
+    real_caller: Option<(Instant, Instant)>,
     paused: Vec<PausedAlarm>,
 }
 
@@ -53,7 +53,7 @@ impl GateTimer {
     /// From now on the timer rings by the clock of this thread too, which has just read `instant`.
     #[inline]
     pub fn follow_clock(&mut self, instant: Instant) {
-        if self.real_caller.is_none_or(|last| instant <= last || instant > last + SAME_CLOCK) {
+        if self.real_caller.is_none_or(|(from, to)| instant <= from || instant > to) {
             self.identify_clock();
         }
     }
@@ -63,7 +63,7 @@ impl GateTimer {
         let (before, instant) = (std::time::Instant::now(), Instant::now());
         let is_real = (before..=std::time::Instant::now()).contains(&instant.into_std());
         match Handle::try_current().ok().filter(|_| !is_real) {
-            None => self.real_caller = Some(instant),
+            None => self.real_caller = Some((instant, instant + SAME_CLOCK)),
             Some(runtime) if self.paused.iter().any(|it| it.runtime.id() == runtime.id()) => {}
             Some(runtime) => self.paused.push(PausedAlarm { runtime, set: None }),
         }

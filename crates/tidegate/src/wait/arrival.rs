@@ -2,14 +2,34 @@
 
 use std::{sync::Arc, task::Waker};
 
-use tidegate_core::{Arrival, Hold, NEVER, Nanos, Rejected, Ticket, nanos};
+use tidegate_core::{Arrival, Hold, LevelId, NEVER, Nanos, Rejected, Ticket, nanos};
 use tokio::time::Instant;
 
 use crate::{job::Job, options::CallOptions, permit::Permit, shared::GateRef};
 
+/// The part of a permit that its call's options do not say. It is small enough to stay in registers.
+pub(super) struct Grant {
+    gate: GateRef,
+    /// When it started, or zero if the fast path admitted it.
+    since: Nanos,
+    member: Option<LevelId>,
+}
+
+impl Grant {
+    #[inline(always)]
+    fn untimed(gate: GateRef) -> Self {
+        Self { gate, since: 0, member: None }
+    }
+
+    #[inline(always)]
+    fn of(gate: &GateRef, hold: Hold) -> Self {
+        Self { gate: gate.clone(), since: hold.since.map_or(0, Nanos::from), member: hold.member }
+    }
+}
+
 /// What became of a call that was not refused on arrival.
 pub(super) enum Entry {
-    Admitted(GateRef, Hold),
+    Admitted(Grant),
     Queued(Ticket),
 }
 
@@ -23,24 +43,14 @@ pub(super) struct Caller<'a, P> {
 }
 
 #[inline(always)]
-pub(super) fn take_fast(gate: &GateRef, options: &CallOptions) -> Option<(GateRef, Hold)> {
-    let taken = options.may_skip_lock().then(|| gate.take(options.call.weight))??;
-    Some((taken, Hold::new(&options.call, 0)))
+pub(super) fn take_fast(gate: &GateRef, options: &CallOptions) -> Option<Grant> {
+    options.may_skip_lock().then(|| gate.take(options.call.weight))?.map(Grant::untimed)
 }
 
 #[inline(always)]
-pub(super) fn permit((gate, hold): (GateRef, Hold), options: &CallOptions) -> Permit {
-    /// By value, so that an unlabelled permit never needs an address and can stay in registers.
-    #[inline(never)]
-    fn labelled(mut permit: Permit, (label, location): &crate::options::Label) -> Permit {
-        permit.list(label.clone(), location);
-        permit
-    }
-    let permit = Permit::new(gate, hold);
-    match &options.label {
-        Some(label) => labelled(permit, label),
-        None => permit,
-    }
+pub(super) fn permit(Grant { gate, since, member }: Grant, options: &CallOptions) -> Permit {
+    let hold = Hold { member, ..Hold::new(&options.call, since) };
+    Permit::new(gate, hold, options.label.as_ref())
 }
 
 #[inline(never)]
@@ -50,18 +60,18 @@ pub(super) fn arrive(
     caller: Caller<'_, impl FnOnce() -> Option<Arc<Job>>>,
 ) -> Result<Entry, Rejected> {
     let (call, now) = (&options.call, Instant::now());
-    let mut engine = if options.may_skip_lock() {
-        match gate.lock_or_take(now, call.weight) {
-            Ok(engine) => engine,
-            Err(taken) => return Ok(Entry::Admitted(taken, Hold::new(call, 0))),
-        }
-    } else {
-        gate.lock_at(now)
+    let plain_weight = options.may_skip_lock().then_some(call.weight);
+    let mut engine = match gate.lock_or_take(now, plain_weight) {
+        Ok(engine) => engine,
+        Err(taken) => return Ok(Entry::Admitted(Grant::untimed(taken))),
     };
+    if plain_weight.is_some() {
+        engine.lend_on_leaving(gate);
+    }
     let mut patience = options.patience_at(now);
     patience.max_wait = patience.max_wait.min(caller.max_wait);
     let ticket = match engine.arrive(gate.level, call, patience) {
-        Arrival::Admitted(hold) => return Ok(Entry::Admitted(gate.clone(), hold)),
+        Arrival::Admitted(hold) => return Ok(Entry::Admitted(Grant::of(gate, hold))),
         Arrival::Queued(ticket) => ticket,
         Arrival::Refused(rejected) => {
             drop(engine);
@@ -88,16 +98,12 @@ fn nest(gate: &GateRef, ticket: Ticket, parent: &Arc<Job>) -> Result<Entry, Reje
     let Some(answer) = engine.collect(ticket) else { return Ok(Entry::Queued(ticket)) };
     engine.set_waker(ticket, None);
     drop(engine);
-    answer.map(|hold| Entry::Admitted(gate.clone(), hold)).map_err(traced)
+    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(traced)
 }
 
 /// A waiter's answer, which uses up its ticket. Until there is one, `waker` is the one to wake.
-#[inline(never)]
-pub(super) fn collect(
-    gate: &GateRef,
-    ticket: Ticket,
-    waker: &Waker,
-) -> Option<Result<Hold, Rejected>> {
+#[inline(always)]
+pub(super) fn collect(gate: &GateRef, ticket: Ticket, waker: &Waker) -> Result<Entry, Rejected> {
     let mut engine = gate.lock_untimed();
     if engine.needs_time(ticket) {
         engine.catch_up();
@@ -109,7 +115,8 @@ pub(super) fn collect(
         engine.follow_clock(Instant::now());
     }
     drop(engine);
-    answer.map(|answer| answer.map_err(traced))
+    let Some(answer) = answer else { return Ok(Entry::Queued(ticket)) };
+    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(traced)
 }
 
 /// A waiter's caller has stopped waiting.

@@ -8,18 +8,19 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
 use tidegate_core::{NEVER, Rejected, Ticket};
 use tokio::task::coop;
 
-use self::arrival::{Caller, Entry, arrive, permit, take_fast};
+use self::arrival::{Caller, Entry, Grant, arrive, permit, take_fast};
 use crate::{
     gate::Gate,
     job::{self, Job},
     options::CallOptions,
     permit::Permit,
+    shared::GateRef,
 };
 
 impl Gate {
@@ -111,7 +112,7 @@ pub(crate) fn try_acquire(gate: &Gate, options: &CallOptions) -> Result<Permit, 
             options,
             Caller { max_wait: 0, waker: None, parent: || None },
         )? {
-            Entry::Admitted(gate, hold) => (gate, hold),
+            Entry::Admitted(grant) => grant,
             Entry::Queued(_) => unreachable!("a call that may not wait is never left in the queue"),
         },
     };
@@ -142,7 +143,7 @@ pub(crate) fn join_for(
         return Ok(Turn::Now(permit(admitted, options)));
     }
     Ok(match arrive(gate.core(), options, Caller { max_wait: NEVER, waker: None, parent })? {
-        Entry::Admitted(gate, hold) => Turn::Now(permit((gate, hold), options)),
+        Entry::Admitted(grant) => Turn::Now(permit(grant, options)),
         Entry::Queued(ticket) => {
             let (gate, options) = (gate.clone(), Box::new(options.clone()));
             Turn::Later(Waiter(Acquire { gate, options, ticket: Some(ticket) }))
@@ -173,29 +174,47 @@ impl<G: Borrow<Gate> + Unpin, O: Borrow<CallOptions> + Unpin> Future for Acquire
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { gate, options, ticket } = self.get_mut();
         let (gate, options) = (G::borrow(gate).core(), O::borrow(options));
-        let admitted = if let Some(queued) = *ticket {
-            let Some(answer) = arrival::collect(gate, queued, cx.waker()) else {
-                return Poll::Pending;
-            };
-            *ticket = None;
-            answer.map(|hold| (gate.clone(), hold))?
-        } else {
+        if ticket.is_none() {
             // Before the gate is touched, so that a yield holds nothing and is never taken for "full".
             ready!(coop::poll_proceed(cx)).made_progress();
-            let caller = Caller { max_wait: NEVER, waker: Some(cx.waker()), parent: job::current };
-            match take_fast(gate, options) {
-                Some(admitted) => admitted,
-                None => match arrive(gate, options, caller)? {
-                    Entry::Admitted(gate, hold) => (gate, hold),
-                    Entry::Queued(queued) => {
-                        *ticket = Some(queued);
-                        return Poll::Pending;
-                    }
-                },
+            if let Some(grant) = take_fast(gate, options) {
+                return Poll::Ready(Ok(permit(grant, options)));
             }
-        };
-        Poll::Ready(Ok(permit(admitted, options)))
+        }
+        match poll_engine(gate, options, ticket, cx.waker()) {
+            Answer::Granted(grant) => Poll::Ready(Ok(permit(grant, options))),
+            Answer::Refused(rejected) => Poll::Ready(Err(*rejected)),
+            Answer::NotYet => Poll::Pending,
+        }
     }
+}
+
+/// The rejection is boxed so that a grant need not be copied through memory with it.
+enum Answer {
+    Granted(Grant),
+    Refused(Box<Rejected>),
+    NotYet,
+}
+
+/// Brings a call to the engine or, if it has a `ticket`, looks for its answer.
+#[inline(never)]
+fn poll_engine(
+    gate: &GateRef,
+    options: &CallOptions,
+    ticket: &mut Option<Ticket>,
+    waker: &Waker,
+) -> Answer {
+    let caller = Caller { max_wait: NEVER, waker: Some(waker), parent: job::current };
+    let entry = match ticket.take() {
+        None => arrive(gate, options, caller),
+        Some(queued) => arrival::collect(gate, queued, waker),
+    };
+    match entry {
+        Ok(Entry::Admitted(grant)) => return Answer::Granted(grant),
+        Err(rejected) => return Answer::Refused(Box::new(rejected)),
+        Ok(Entry::Queued(queued)) => *ticket = Some(queued),
+    }
+    Answer::NotYet
 }
 
 impl<G: Borrow<Gate>, O> Drop for Acquire<G, O> {
