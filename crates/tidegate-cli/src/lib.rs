@@ -12,6 +12,7 @@ mod lab;
 mod listener;
 mod logs;
 mod mcp;
+mod names;
 mod platform;
 mod sidecar;
 mod size;

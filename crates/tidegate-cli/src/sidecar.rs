@@ -9,10 +9,11 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     admin::{self, Reloads, Sidecar},
-    config::{Config, ProxyFlags},
+    config::{Addresses, Config, ProxyFlags},
     gates::Gates,
     listener,
     logs::{self, announce},
+    names,
     platform::{self, Signal, Signals},
 };
 
@@ -24,8 +25,14 @@ pub async fn run(flags: ProxyFlags) -> anyhow::Result<ExitCode> {
     let config = flags.load()?;
     let mut signals = Signals::new()?;
     let mut running = Running::start(config).await?;
-    while signals.next().await == Signal::Reload {
-        running.reload(&flags);
+    loop {
+        tokio::select! {
+            signal = signals.next() => match signal {
+                Signal::Reload => running.reload(&flags).await,
+                Signal::Stop => break,
+            },
+            addresses = names::next_change(&running.config) => running.follow(addresses),
+        }
     }
     tokio::select! {
         () = running.drain() => {}
@@ -56,7 +63,8 @@ pub struct Running {
 
 impl Running {
     /// Binds the listeners and starts serving.
-    pub async fn start(config: Config) -> anyhow::Result<Self> {
+    pub async fn start(mut config: Config) -> anyhow::Result<Self> {
+        config.addresses = names::resolve(&config, &config.addresses).await;
         let files = platform::raise_open_file_limit();
         let options = config.server.options(files);
         if let Some(files) = files.filter(|files| *files < FEW_FILES) {
@@ -69,7 +77,7 @@ impl Running {
         let listener = listener::bind("proxy", config.server.listen)?;
         let address = listener.local_addr()?;
         let gates = Gates::new(&config.store)?;
-        let table = gates.arrange(&config.gates, |gates| config.table(gates))?;
+        let table = gates.arrange(&config.gates(), |gates| config.table(gates))?;
         describe(&config);
         let proxy =
             Arc::new(Proxy::start(listener, options, table).context("cannot start the proxy")?);
@@ -85,10 +93,27 @@ impl Running {
         Ok(Self { address, admin, config, gates, proxy, reloads, admin_hosts })
     }
 
-    fn reload(&mut self, flags: &ProxyFlags) {
-        let reloaded = flags.load().and_then(|next| {
+    fn install(&self, config: &Config) -> anyhow::Result<()> {
+        self.gates.arrange(&config.gates(), |gates| self.proxy.reload(config.table(gates)))
+    }
+
+    /// Makes the members match the addresses that their names now have.
+    fn follow(&mut self, addresses: Addresses) {
+        let before = std::mem::replace(&mut self.config.addresses, addresses);
+        if let Err(error) = self.install(&self.config) {
+            tracing::error!("cannot follow a name to its new addresses: {error:#}");
+            self.config.addresses = before;
+        }
+    }
+
+    async fn reload(&mut self, flags: &ProxyFlags) {
+        let mut loaded = flags.load();
+        if let Ok(next) = &mut loaded {
+            next.addresses = names::resolve(next, &self.config.addresses).await;
+        }
+        let reloaded = loaded.and_then(|next| {
             self.config.allows_reload(&next)?;
-            self.gates.arrange(&next.gates, |gates| self.proxy.reload(next.table(gates)))?;
+            self.install(&next)?;
             self.admin_hosts.send_replace(next.admin_hosts());
             self.config = next;
             Ok(())

@@ -138,6 +138,11 @@ impl Pause {
         self.is_for_gate
     }
 
+    /// How long it lasts.
+    pub fn length(&self) -> Duration {
+        self.length
+    }
+
     /// Takes the pause out of `response`, if it has one, and puts it in force at the gate of `permit`.
     ///
     /// Do this before the permit returns, or the next waiter will run into the same refusal.

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use crate::{
-    GateBody, Origin, Payload, Wire,
+    ChosenMember, GateBody, InsteadOf, Origin, Payload, Wire,
     deadline::{BadTimeout, Deadline},
     feedback::is_services_timeout,
     layer::Config,
@@ -55,6 +55,7 @@ where
         let config = &*self.config;
         if config.classify.is_some()
             || config.timeout.is_some()
+            || request.extensions().get::<InsteadOf>().is_some()
             || Deadline::is_stated(request.headers())
         {
             return self.call_described(request);
@@ -98,17 +99,26 @@ impl<S> GateService<S> {
     where
         S: Inner<R, B>,
     {
-        let (config, (head, body)) = (&*self.config, request.into_parts());
+        let (config, (mut head, body)) = (&*self.config, request.into_parts());
         let call = match &config.classify {
             Some(classify) => classify(&head, config.gate.request()),
             None => Some(config.gate.request()),
         };
+        let earlier = InsteadOf::take(&mut head.extensions);
         let request = Request::from_parts(head, body);
         let Some(call) = call else { return self.start(request, None, None) };
+        let join = |call: tidegate::Request| match earlier {
+            None => call.join(),
+            Some((permit, signal)) => {
+                let turn = call.instead_of(&permit).join();
+                permit.report(signal);
+                turn
+            }
+        };
         match Deadline::of(request.headers()).map(|it| Deadline::at_most(it, config.timeout)) {
-            Ok(None) => self.take_turn(request, call.join(), None),
+            Ok(None) => self.take_turn(request, join(call), None),
             Ok(Some(deadline)) => {
-                self.take_turn(request, deadline.bound(call).join(), Some(deadline))
+                self.take_turn(request, join(deadline.bound(call)), Some(deadline))
             }
             Err(bad) => GateFuture::ready(Ok(bad_timeout(&bad, &request))),
         }
@@ -182,13 +192,14 @@ impl<S> GateService<S> {
     #[inline(always)]
     fn start<R: Send + 'static, B: Payload>(
         &mut self,
-        request: Request<R>,
+        mut request: Request<R>,
         permit: Option<Permit>,
         deadline: Option<Instant>,
     ) -> GateFuture<B, S::Error>
     where
         S: Inner<R, B>,
     {
+        permit.iter().for_each(|permit| ChosenMember::note(permit, request.extensions_mut()));
         let slot = permit.map(|permit| self.config.slot(permit, &request, deadline));
         let pauses = self.config.pauses;
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {

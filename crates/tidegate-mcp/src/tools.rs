@@ -44,6 +44,13 @@ impl Tools {
         Self { cancel_grace, ..self }
     }
 
+    /// The same tools, with `replace` applied to each of their gates.
+    pub(super) fn map_gates(&self, mut replace: impl FnMut(&Gate) -> Gate) -> Self {
+        let special = (self.special.iter())
+            .map(|(tool, gate)| (tool.clone(), gate.as_ref().map(&mut replace)));
+        Self { special: special.collect(), server: replace(&self.server), ..*self }
+    }
+
     /// The gate for a tool's calls, or `None` if it is exempt.
     pub(super) fn gate(&self, tool: &str) -> Option<&Gate> {
         self.special.get(tool).map_or(Some(&self.server), Option::as_ref)

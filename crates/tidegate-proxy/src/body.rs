@@ -1,6 +1,7 @@
 //! The one body type of requests and responses.
 
 use std::{
+    collections::VecDeque,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -55,6 +56,16 @@ impl Body {
         Self(Kind::Streamed(body.boxed_unsync(), Some(Counter { charge, read: 0 })))
     }
 
+    /// What was read of a body `again`, and then the `rest` of it.
+    pub(crate) fn replayed(again: VecDeque<Bytes>, rest: Self) -> Self {
+        Self::boxed(ReplayBody { again, rest })
+    }
+
+    /// Its bytes, if it is all in memory.
+    pub(crate) fn as_whole(&self) -> Option<&Bytes> {
+        if let Kind::Whole(bytes) = &self.0 { Some(bytes) } else { None }
+    }
+
     /// For a reader that passes each piece on, and keeps none.
     pub(crate) fn stop_counting(&mut self) {
         if let Kind::Streamed(_, counter) = &mut self.0 {
@@ -103,5 +114,32 @@ impl hyper::body::Body for Body {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Kind::Streamed(body, _) => body.size_hint(),
         }
+    }
+}
+
+struct ReplayBody {
+    again: VecDeque<Bytes>,
+    rest: Body,
+}
+
+impl hyper::body::Body for ReplayBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        match self.again.pop_front() {
+            Some(data) => Poll::Ready(Some(Ok(Frame::data(data)))),
+            None => Pin::new(&mut self.rest).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.again.is_empty() && self.rest.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let again = self.again.iter().map(|data| data.len() as u64).sum::<u64>();
+        let rest = self.rest.size_hint().exact();
+        rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(again + rest))
     }
 }

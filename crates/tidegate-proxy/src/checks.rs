@@ -11,7 +11,7 @@ use http::{
 use tidegate_http::{AllowedHosts, Wire};
 
 use crate::{
-    caller, cors,
+    UpstreamUrl, caller, cors,
     failure::PROXY_STATUS,
     headers,
     path::Path,
@@ -78,7 +78,12 @@ pub(crate) fn destination(router: &Router, head: &mut Parts) -> Result<Arc<Desti
     let Some(skipped) = prefix.unwrap_or(Some(0)) else {
         return stop(StatusCode::BAD_REQUEST, "the route's path must be followed by a plain slash");
     };
-    match route.upstream.url().rebase(&mut head.uri, skipped) {
+    // A member's own path is added once it has been chosen.
+    let rebased = match to.members {
+        Some(_) => UpstreamUrl::rebase_on("", &mut head.uri, skipped),
+        None => route.upstream.url().rebase(&mut head.uri, skipped),
+    };
+    match rebased {
         Ok(()) => Ok(to),
         Err(_) => stop(StatusCode::URI_TOO_LONG, "the path is too long for the upstream"),
     }

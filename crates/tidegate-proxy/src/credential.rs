@@ -3,7 +3,7 @@
 //! Nothing here is verified. That is the upstream's job, and the result is only ever hashed.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderName, Request, Uri};
 use serde_json::Value;
 
 /// The standard header, then Anthropic's, Azure's and Google's.
@@ -16,6 +16,35 @@ const QUERY_PARAMETERS: [&str; 4] = ["key", "api_key", "apikey", "access_token"]
 /// the application), Digest, HTTP signatures and Hawk.
 const SIGNER_PARAMETERS: [&str; 6] =
     ["credential", "oauth_token", "oauth_consumer_key", "username", "keyid", "id"];
+
+/// A header with one of these in its name is taken for a credential.
+const CREDENTIAL_WORDS: [&str; 9] =
+    ["auth", "cookie", "credential", "key", "pass", "secret", "session", "signature", "token"];
+
+/// Whether a header's name suggests that its value is a secret.
+pub fn is_credential(name: &HeaderName) -> bool {
+    CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word))
+}
+
+/// Takes out all that may be the caller's credential, for a server that it was not meant for.
+pub(crate) fn remove_all<B>(request: &mut Request<B>) {
+    const OF_PROTOCOLS: [&str; 3] = ["idempotency-key", "mcp-session-id", "sec-websocket-key"];
+    let is_secret =
+        |name: &&HeaderName| is_credential(name) && !OF_PROTOCOLS.contains(&name.as_str());
+    for name in request.headers().keys().filter(is_secret).cloned().collect::<Vec<_>>() {
+        request.headers_mut().remove(name);
+    }
+    let Some(query) = request.uri().query() else { return };
+    let is_kept = |pair: &&str| {
+        let name = pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
+        !QUERY_PARAMETERS.contains(&&*name)
+            && !["api-key", "sig"].contains(&&*name)
+            && !name.starts_with("x-amz-")
+    };
+    let kept = query.split('&').filter(is_kept).collect::<Vec<_>>().join("&");
+    let target = [request.uri().path(), if kept.is_empty() { "" } else { "?" }, &kept].concat();
+    *request.uri_mut() = target.parse().expect("it is what is left of a valid target");
+}
 
 /// The lasting part of a call's credential, from its headers or else from its query.
 pub(crate) fn find<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a [u8]> {

@@ -66,6 +66,18 @@ impl Failure {
         }
     }
 
+    /// What a breaker and an adaptive limit are to make of it. One lost connection may be the call's
+    /// own doing, and if the server has gone the next connection will show that.
+    fn signal(self) -> Signal {
+        match self {
+            Self::Refused | Self::Unreachable | Self::ConnectTimeout | Self::Tls | Self::Silent => {
+                Signal::Unreachable
+            }
+            Self::Closed | Self::Protocol => Signal::Failed,
+            Self::Upload => Signal::Invalid,
+        }
+    }
+
     pub fn because(self, cause: impl Into<BoxError>) -> ForwardError {
         ForwardError { cause: Some(cause.into()), ..self.into() }
     }
@@ -79,11 +91,22 @@ pub struct ForwardError {
     wire: Wire,
     /// Whether the upstream may still be working on it.
     is_unseen: bool,
+    is_unsent: bool,
 }
+
+/// A response extension: no part of the call has reached the upstream.
+#[derive(Clone, Copy)]
+pub(crate) struct NeverSent;
 
 impl From<Failure> for ForwardError {
     fn from(failure: Failure) -> Self {
-        Self { failure, cause: None, wire: Wire::Http, is_unseen: failure == Failure::Silent }
+        Self {
+            failure,
+            cause: None,
+            wire: Wire::Http,
+            is_unseen: failure == Failure::Silent,
+            is_unsent: false,
+        }
     }
 }
 
@@ -116,6 +139,10 @@ impl ForwardError {
         Self { is_unseen: true, ..self }
     }
 
+    pub(crate) fn unsent(self, is_unsent: bool) -> Self {
+        Self { is_unsent, ..self }
+    }
+
     pub(crate) fn on(self, wire: Wire) -> Self {
         Self { wire, ..self }
     }
@@ -129,7 +156,10 @@ impl ForwardError {
         if self.is_unseen {
             response.extensions_mut().insert(Unseen);
         } else {
-            response.extensions_mut().insert(Signal::Failed);
+            response.extensions_mut().insert(self.failure.signal());
+        }
+        if self.is_unsent {
+            response.extensions_mut().insert(NeverSent);
         }
         response
     }

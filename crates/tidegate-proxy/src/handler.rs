@@ -13,7 +13,7 @@ use tidegate_http::{GateBody, GateFuture, Origin, Wire};
 use tower::{Layer, Service, service_fn};
 
 use crate::{
-    Body, checks, cors::Page, failure::PROXY_STATUS, forward::Forward, mcp, router::Router,
+    Body, checks, cors::Page, failure::PROXY_STATUS, forward::Forward, mcp, pools, router::Router,
     upstream::Switched,
 };
 
@@ -100,8 +100,12 @@ fn pass(
             return at_once(response);
         }
     }
+    let layer = if is_preflight { to.preflight_layer() } else { to.layer.as_ref() };
+    if let Some(members) = to.members.clone() {
+        return Either::Right(pools::answer(members, layer.cloned(), forward, request).boxed());
+    }
     let mut send = service_fn(move |request| forward.clone().send(request));
-    match if is_preflight { to.preflight_layer() } else { to.layer.as_ref() } {
+    match layer {
         Some(layer) => Either::Left(layer.layer(send).call(request)),
         None => ungated(send.call(request)),
     }

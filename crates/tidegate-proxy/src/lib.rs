@@ -5,6 +5,7 @@
 //! checks      finds a call's route, and stops the calls that may not take it
 //! handler     takes the edge cap, and passes the call to its route's gate
 //! mcp/        does that for a route to an MCP server
+//! pools/      does that for a route with several upstreams, and tries another if one refuses
 //! forward     rewrites the admitted call for the next hop, and its answer for the caller
 //! upstream/   connects, pools and sends
 //! ```
@@ -26,9 +27,11 @@ mod headers;
 mod matcher;
 mod mcp;
 mod mcp_routes;
+mod membership;
 mod memory;
 mod path;
 mod platform;
+mod pools;
 mod route;
 mod router;
 mod server;
@@ -39,9 +42,10 @@ mod wake_flag;
 
 pub use body::{Body, BoxError};
 pub use counters::ProxyStats;
+pub use credential::is_credential;
 pub use failure::ForwardError;
 pub use matcher::Matcher;
 pub use path::PathPrefix;
-pub use route::{KeySource, Route, Table};
+pub use route::{KeySource, Member, Members, Route, Table};
 pub use server::{Drained, Proxy, ServerOptions};
 pub use upstream::{HttpVersion, Upstream, UpstreamError, UpstreamOptions, UpstreamUrl};

@@ -1,6 +1,8 @@
 //! Where calls go, and through which gate.
 
-use http::{HeaderMap, HeaderName};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, uri::PathAndQuery};
 use tidegate::Gate;
 use tidegate_http::{AllowedHosts, Pauses};
 
@@ -24,6 +26,8 @@ pub struct Route {
     pub matcher: Matcher,
     /// Where they go.
     pub upstream: Upstream,
+    /// Set if they go to one of several upstreams, of which `upstream` is then the first.
+    pub members: Option<Members>,
     /// The gate that they pass, unless they are exempt. Its `call_timeout` is read when the table
     /// is installed.
     pub gate: Option<Gate>,
@@ -63,6 +67,7 @@ impl Route {
         Self {
             matcher,
             upstream,
+            members: None,
             gate,
             mcp: None,
             key: KeySource::default(),
@@ -80,6 +85,37 @@ impl Route {
             allowed_origins: Vec::new(),
         }
     }
+}
+
+/// The upstreams behind one queue.
+#[derive(Clone, Debug, Default)]
+pub struct Members {
+    /// Those that take calls whenever they can. There must be at least one.
+    pub primary: Vec<Member>,
+    /// Those that take calls only while all the others are down or paused.
+    pub fallback: Vec<Member>,
+    /// A call that has waited this long may go to a fallback in any case.
+    pub fallback_after: Option<Duration>,
+    /// Whether a fallback gets the caller's credential and the route's `set_headers`.
+    pub fallback_credentials: bool,
+    /// Whether a key's calls go to one member while that has room.
+    pub sticky_keys: bool,
+    /// Whether any 503 counts as a refusal, after which the call goes to another member.
+    pub resend_on_503: bool,
+}
+
+/// One of a route's [`Members`].
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// Where it is.
+    pub upstream: Upstream,
+    /// Its limit, rates and breaker. The gate must be [beside](tidegate::Builder::beside) the
+    /// route's, and have a name that no other member of the route has.
+    pub gate: Gate,
+    /// Headers that it gets in place of the caller's and the route's.
+    pub set_headers: HeaderMap,
+    /// A path that it answers with 2xx while it is well.
+    pub health_path: Option<PathAndQuery>,
 }
 
 /// Where a call's key comes from. Only its hash is kept, and calls that lack one share a key.

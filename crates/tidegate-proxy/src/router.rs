@@ -16,8 +16,9 @@ use crate::{
     cors::{self, AllowedOrigins},
     counters::Counters,
     mcp_routes::{self, SignInHosts},
+    membership::{Membership, PoolMember},
     path::Path,
-    upstream::{Client, Pools},
+    upstream::{Client, ConnectionPools},
 };
 
 /// A server answers a preflight without doing any work, so this many at once serve any traffic.
@@ -34,6 +35,8 @@ pub(crate) struct Destination {
     pub route: Arc<Route>,
     pub layer: Option<GateLayer>,
     pub client: Client,
+    /// Set if the route has several upstreams, each of which has a destination of its own.
+    pub members: Option<Arc<Membership<Self>>>,
     pub edge: Option<Gate>,
     pub call_timeout: Duration,
     pub trust_forwarded: bool,
@@ -53,9 +56,9 @@ impl Router {
         table: Table,
         trust_forwarded: bool,
         counters: &Arc<Counters>,
-        pools: &mut Pools,
+        connections: &mut ConnectionPools,
     ) -> Self {
-        Self::after(table, trust_forwarded, counters, pools, &[])
+        Self::after(table, trust_forwarded, counters, connections, &[])
     }
 
     /// The router that takes this one's place.
@@ -64,9 +67,9 @@ impl Router {
         table: Table,
         trust_forwarded: bool,
         counters: &Arc<Counters>,
-        pools: &mut Pools,
+        connections: &mut ConnectionPools,
     ) -> Self {
-        let next = Self::after(table, trust_forwarded, counters, pools, &self.destinations);
+        let next = Self::after(table, trust_forwarded, counters, connections, &self.destinations);
         for old in &self.destinations {
             mcp_routes::hand_over(&old.route, next.destinations.iter().map(|to| &*to.route));
         }
@@ -78,7 +81,7 @@ impl Router {
         table: Table,
         trust_forwarded: bool,
         counters: &Arc<Counters>,
-        pools: &mut Pools,
+        connections: &mut ConnectionPools,
         before: &[Arc<Destination>],
     ) -> Self {
         let Table { mut routes, edge, hosts } = table;
@@ -86,12 +89,15 @@ impl Router {
         mcp_routes::share_sessions(&mut routes);
         let origins = before.first().map(|to| to.origins.clone()).unwrap_or_default();
         let sign_in_hosts = before.first().map(|to| to.sign_in_hosts.clone()).unwrap_or_default();
-        let prepare = |route: Arc<Route>| {
+        let mut prepare = |route: Route, members: Option<Arc<Membership<Destination>>>| {
+            let route = Arc::new(route);
+            let pool = members.as_ref().and_then(|members| members.pool.as_deref());
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
             Arc::new(Destination {
-                layer: gate.map(|gate| layer(gate.clone(), route.clone())),
-                client: pools.client(&route.upstream),
+                layer: pool.or(gate).map(|gate| layer(gate.clone(), route.clone())),
+                members,
+                client: connections.client(&route.upstream),
                 edge: gate.and(edge.clone()),
                 call_timeout: call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT),
                 trust_forwarded,
@@ -104,11 +110,24 @@ impl Router {
                 route,
             })
         };
-        Self { destinations: routes.into_iter().map(Arc::new).map(prepare).collect(), hosts }
+        let destinations = routes.into_iter().map(|mut route| {
+            let members = route.members.take().map(|listed| {
+                let before = before.iter().find(|old| has_same_queue(&old.route, &route));
+                let before = before.and_then(|old| old.members.as_ref());
+                Membership::new(&mut route, listed, before, |route| prepare(route, None))
+            });
+            prepare(route, members)
+        });
+        Self { destinations: destinations.collect(), hosts }
     }
 
     pub fn hosts(&self) -> &AllowedHosts {
         &self.hosts
+    }
+
+    /// The members of every pool, once for each route that has them.
+    pub fn pool_members(&self) -> impl Iterator<Item = &Arc<PoolMember<Destination>>> {
+        self.destinations.iter().flat_map(|to| &to.members).flat_map(|it| it.members())
     }
 
     /// Every gate at which callers wait, once each.
@@ -147,6 +166,11 @@ impl Destination {
         });
         Some(layer)
     }
+}
+
+fn has_same_queue(old: &Route, new: &Route) -> bool {
+    old.matcher == new.matcher
+        && old.gate.as_ref().zip(new.gate.as_ref()).is_some_and(|(a, b)| a.is(b))
 }
 
 fn layer(gate: Gate, route: Arc<Route>) -> GateLayer {

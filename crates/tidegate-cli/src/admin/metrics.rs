@@ -28,6 +28,7 @@ const GAUGES: &[Figure] = &[
     ("paused_seconds", "What is left of a pause of the whole gate.", |stats| {
         stats.paused_for.unwrap_or_default().as_secs_f64()
     }),
+    ("unavailable", "1 while the breaker keeps calls away.", |stats| stats.unavailable.into()),
     ("newest_first", "1 while the newest waiter goes first.", |stats| stats.newest_first.into()),
 ];
 

@@ -26,6 +26,8 @@ struct GateStatus {
     stats: Stats,
     within: Option<String>,
     withheld: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upstream: Option<String>,
     policy: &'static str,
     adaptive: bool,
     queue: Option<usize>,
@@ -59,7 +61,7 @@ pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> Vec<u8> {
     json
 }
 
-fn gate_status(Listed { gate, within, withheld }: Listed, gates: &Gates) -> GateStatus {
+fn gate_status(Listed { gate, within, withheld, member }: Listed, gates: &Gates) -> GateStatus {
     let settings = gate.settings();
     let held = |Holder { label, age, weight, .. }| Held {
         label: label.map(String::from),
@@ -72,6 +74,7 @@ fn gate_status(Listed { gate, within, withheld }: Listed, gates: &Gates) -> Gate
         stats,
         within,
         withheld,
+        upstream: member,
         policy: settings.policy.unwrap_or(PolicyKind::Timeout).as_str(),
         adaptive: matches!(settings.limit, Some(tidegate::Limit::Adaptive { .. })),
         queue: settings.queue,

@@ -1,8 +1,10 @@
 //! Putting routes and gates together, and the checks that involve both.
 
-use super::{Config, Matching, RoutePlan, Server, gates::outwards, mistake::Problem};
+use super::{
+    Config, Matching, RoutePlan, Server, gates::outwards, members::PoolPlan, mistake::Problem,
+};
 use crate::{
-    gates::{Defaults, Plan, RouteRef, highest_limit},
+    gates::{Defaults, Plan, Role, RouteRef, highest_limit, stated_limit},
     mcp::ToolFlags,
     store,
 };
@@ -12,7 +14,7 @@ pub(super) struct Draft(Config);
 
 impl Draft {
     pub fn new(server: Server, store: store::Options, gates: Vec<Plan>) -> Self {
-        Self(Config { server, store, gates, routes: Vec::new() })
+        Self(Config { server, store, gates, addresses: Default::default(), routes: Vec::new() })
     }
 
     pub fn gates(&self) -> &[Plan] {
@@ -20,15 +22,17 @@ impl Draft {
     }
 
     pub fn add(&mut self, plan: RoutePlan) -> Result<(), Problem> {
-        let RoutePlan { route, gate, tools } = &plan;
+        let RoutePlan { route, gate, tools, pool } = &plan;
         if let Some(same) = self.0.routes.iter().position(|it| it.route.matcher == route.matcher) {
             let problem =
                 format!("and the other conditions are those of route number {}", same + 1);
             return Err(Problem::new("path", problem));
         }
-        let reference = RouteRef {
-            calls: Matching(route).to_string(),
-            upstream: route.upstream.url().address(),
+        let calls = Matching(route).to_string();
+        // What runs at each of a pool's upstreams is counted by that member's own gate.
+        let reference = match pool {
+            Some(_) => RouteRef { upstream: format!("pool of {calls}"), calls, role: Role::Pool },
+            None => RouteRef { calls, upstream: route.upstream.address(), role: Role::Direct },
         };
         match (self.gates().iter().position(|plan| Some(&plan.name) == gate.as_ref()), tools) {
             (None, None) => {}
@@ -74,6 +78,7 @@ impl Draft {
             plan.routes.insert(RouteRef {
                 calls: for_tool(&reference.calls),
                 upstream: for_tool(&reference.upstream),
+                role: reference.role,
             });
             match self.0.gates.iter_mut().find(|other| other.name == name) {
                 None => self.0.gates.push(plan),
@@ -86,13 +91,31 @@ impl Draft {
         Ok(())
     }
 
+    /// Whether a gate has routes, and all their upstreams have limits of their own.
+    pub fn is_limited_by_members(&self, gate: &str) -> bool {
+        let mut routes =
+            self.0.routes.iter().filter(|it| it.gate.as_deref() == Some(gate)).peekable();
+        routes.peek().is_some()
+            && routes.all(|route| route.pool.as_ref().is_some_and(PoolPlan::are_all_limited))
+    }
+
     /// Fails if the gates cannot be shared as the store's options say.
     pub fn finish(self) -> anyhow::Result<Config> {
         let Self(mut config) = self;
         for plan in &mut config.gates {
             plan.settings = Defaults::PROXY.fill(plan.settings.clone());
+            // A gate that only holds the queue before its members has nothing to share.
+            let settings = &plan.settings;
+            let rates = [settings.rate, settings.cost_rate];
+            plan.shared = stated_limit(settings).is_some()
+                || rates != [None; 2]
+                || settings.key_limit.is_some();
         }
-        config.store.check(config.gates.iter().map(|plan| (&*plan.name, &plan.settings)))?;
+        let (all, mut names) = (config.gates(), std::collections::HashSet::new());
+        if let Some(twice) = all.iter().find(|plan| !names.insert(&plan.name)) {
+            anyhow::bail!("the name of gate {:?} is taken by that upstream's own gate", twice.name);
+        }
+        config.store.check(all.iter().map(|plan| (&*plan.name, &plan.settings)))?;
         config.gates.extend(config.server.edge.clone());
         Ok(config)
     }

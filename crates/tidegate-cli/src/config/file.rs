@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fs::File, io::Read, net::SocketAddr, path::Path};
 
 use anyhow::{Context, ensure};
-use tidegate_proxy::{Matcher, Route, Upstream};
+use tidegate_proxy::{Matcher, Route};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -15,6 +15,7 @@ use super::{
     environment::Expansions,
     gates,
     kind::Kind,
+    members::{MemberKeys, MemberPlan, PoolKeys, PoolPlan},
     mistake::{Flaw, Problem},
     route::{CallKeys, RouteKeys, ToolKeys},
     section::{Section, no_such},
@@ -96,19 +97,26 @@ fn assemble(
         store = Kind::Store.open(value)?.read()?;
     }
 
-    let edge = server.edge.as_ref().map(|edge| edge.name.as_str());
-    let gates = top.value("gates").map_or(Ok(Vec::new()), |gates| gates::read(gates, edge))?;
-
     let mut upstreams = Upstreams { by_name: HashMap::new(), listen: server.listen };
+    let mut unlimited = None;
     if let Some(value) = top.value("upstreams") {
         for (name, value) in Section::new(value, Kind::Upstream.form())?.entries() {
             let section = Kind::Upstream.open(value)?;
-            let opened = section.read::<UpstreamKeys>()?.open(folder, server.listen);
-            upstreams
-                .by_name
-                .insert(name.get_ref(), opened.map_err(|problem| section.locate(problem))?);
+            let (keys, member) = (section.read::<UpstreamKeys>()?, section.read::<MemberKeys>()?);
+            let plan = keys
+                .open(folder, server.listen)
+                .and_then(|it| member.plan(Some(name.get_ref()), it));
+            let mut plan = plan.map_err(|problem| section.locate(problem))?;
+            plan.adds_credential |= sets_secret(&section, expansions);
+            upstreams.by_name.insert(name.get_ref(), plan);
+            unlimited = unlimited.or(member.has_limit().then(Vec::new));
         }
     }
+
+    let edge = server.edge.as_ref().map(|edge| edge.name.as_str());
+    let gates = top
+        .value("gates")
+        .map_or(Ok(Vec::new()), |gates| gates::read(gates, edge, unlimited.as_mut()))?;
 
     let listed = top.value("routes");
     let tables =
@@ -121,6 +129,10 @@ fn assemble(
     for table in tables {
         add_route(&Kind::Route.open(table)?, expansions, &mut draft, &mut upstreams)?;
     }
+    let mut unlimited = unlimited.into_iter().flatten();
+    if let Some((_, flaw)) = unlimited.find(|(gate, _)| !draft.is_limited_by_members(gate)) {
+        return Err(flaw);
+    }
     let at_store = top.value("store").map_or(0..0, Spanned::span);
     draft.finish().map_err(|error| Flaw::new(at_store, format!("{error:#}")))
 }
@@ -132,20 +144,27 @@ fn add_route<'a>(
     upstreams: &mut Upstreams<'a>,
 ) -> Result<(), Flaw> {
     let (keys, calls) = (section.read::<RouteKeys>()?, section.read::<CallKeys>()?);
-    let tools = section.read::<ToolKeys>()?;
+    let (tools, pool) = (section.read::<ToolKeys>()?, section.read::<PoolKeys>()?);
     let add = || {
         let value = |key| section.value(key).map(Spanned::get_ref);
-        let upstream = upstreams.find(value("upstream").and_then(DeValue::as_str))?;
-        let mut route = Route::new(Matcher::default(), upstream, None);
+        let primary = upstreams.find_all("upstream", value("upstream"))?;
+        let fallback = value("fallback").map(|given| upstreams.find_all("fallback", Some(given)));
+        let mut route = Route::new(Matcher::default(), primary[0].upstream.clone(), None);
         keys.apply(&mut route)?;
-        // Whatever its name, a header whose value is kept out of the file is likely a secret.
-        let mut set = value("set_headers").and_then(DeValue::as_table).into_iter().flatten();
-        route.adds_credential |= set.any(|(_, value)| expansions.within(&value.span()).count() > 0);
+        route.adds_credential |= sets_secret(section, expansions);
+        let pool =
+            PoolPlan::of(&mut route, primary, fallback.transpose()?.unwrap_or_default(), pool)?;
         calls.apply(&mut route)?;
         let gate = gate(value("gate"), draft.gates())?.map(|plan| plan.name.clone());
-        draft.add(RoutePlan { route, gate, tools: calls.tools(tools.into())? })
+        draft.add(RoutePlan { route, gate, pool, tools: calls.tools(tools.into())? })
     };
     add().map_err(|problem| section.locate(problem))
+}
+
+/// Whatever its name, a header whose value is kept out of the file is likely a secret.
+fn sets_secret(section: &Section<'_>, expansions: &Expansions) -> bool {
+    let set = section.value("set_headers").and_then(|set| set.get_ref().as_table());
+    set.into_iter().flatten().any(|(_, value)| expansions.within(&value.span()).count() > 0)
 }
 
 /// A route is never exempt by omission.
@@ -164,17 +183,30 @@ fn gate<'a>(given: Option<&DeValue<'_>>, gates: &'a [Plan]) -> Result<Option<&'a
     }
 }
 
-/// Routes that give one URL share one pool of connections.
+/// The upstreams that routes may name, by their tables' names or their URLs.
 struct Upstreams<'a> {
-    by_name: HashMap<&'a str, Upstream>,
+    by_name: HashMap<&'a str, MemberPlan>,
     listen: SocketAddr,
 }
 
 impl<'a> Upstreams<'a> {
-    fn find(&mut self, given: Option<&'a str>) -> Result<Upstream, Problem> {
-        let missing =
-            Problem::new("upstream", "must be a URL, or the name of an [upstreams.NAME] table");
-        let given = given.ok_or(missing)?.trim();
+    /// The upstream or the list of them that is the value of `key`. There is at least one.
+    fn find_all(
+        &mut self,
+        key: &'static str,
+        given: Option<&'a DeValue<'a>>,
+    ) -> Result<Vec<MemberPlan>, Problem> {
+        let names: Option<Vec<_>> = match given {
+            Some(DeValue::Array(list)) => list.iter().map(|name| name.get_ref().as_str()).collect(),
+            one => one.and_then(DeValue::as_str).map(|name| vec![name]),
+        };
+        let wanted = "must be a URL, the name of an [upstreams.NAME] table, or a list of those";
+        let names = names.filter(|names| !names.is_empty()).ok_or(Problem::new(key, wanted))?;
+        let found = names.into_iter().map(|name| self.find(name.trim()));
+        found.collect::<Result<_, _>>().map_err(|problem| Problem { key, ..problem })
+    }
+
+    fn find(&mut self, given: &'a str) -> Result<MemberPlan, Problem> {
         if let Some(known) = self.by_name.get(given) {
             return Ok(known.clone());
         }
@@ -184,8 +216,7 @@ impl<'a> Upstreams<'a> {
             names.sort_unstable();
             return Err(Problem::refused("upstream", no_such("upstream", given, names)));
         }
-        let opened = UpstreamKeys::at(given).open(Path::new(""), self.listen);
-        let upstream = opened.map_err(|problem| Problem { key: "upstream", ..problem })?;
-        Ok(self.by_name.entry(given).or_insert(upstream).clone())
+        let upstream = UpstreamKeys::default().at(given).open(Path::new(""), self.listen)?;
+        Ok(self.by_name.entry(given).or_insert(MemberKeys::default().plan(None, upstream)?).clone())
     }
 }

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
+use tidegate::{Limit, MAX_LIMIT};
 use tidegate_proxy::{Matcher, PathPrefix, Route};
 
 use super::{
     Config, RoutePlan,
     draft::Draft,
+    members::{MemberKeys, PoolKeys, PoolPlan},
     mistake::Problem,
     route::CallKeys,
     server::{EDGE, ServerKeys},
@@ -27,12 +29,14 @@ const EXAMPLES: &str = "\
 Examples:
   Four calls at a time, while listing the models never waits:
     tidegate proxy --upstream http://127.0.0.1:11434 --limit 4 --exempt /v1/models
+  Two servers behind one queue, with four calls at a time on each:
+    tidegate proxy --upstream http://gpu1:8000 --upstream http://gpu2:8000 --upstream-limit 4
   A quota of 60 a minute, and a dashboard:
     tidegate proxy --upstream https://api.example.com --limit 8 --rate 60/min --admin 9090
 
 SIGHUP reads the file and the certificates again. SIGTERM lets running calls finish.";
 
-/// One gate before one upstream, or a file.
+/// One gate before one upstream or several, or a file.
 #[derive(Args, Clone)]
 #[command(override_usage = USAGE, after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct ProxyFlags {
@@ -48,6 +52,12 @@ pub struct ProxyFlags {
 /// The flags whose place a file takes.
 #[derive(Args, Clone)]
 struct RouteFlags {
+    // Parsed later, as clap would quote a refused URL, password and all.
+    /// The dependency, as in http://127.0.0.1:11434 or https://api.example.com/v1. May be repeated,
+    /// for several behind one queue
+    #[arg(id = "upstream", long = "upstream", value_name = "URL", help_heading = "Upstream")]
+    #[arg(required_unless_present = "config")]
+    urls: Vec<String>,
     #[command(flatten)]
     upstream: UpstreamKeys,
     #[command(flatten)]
@@ -59,6 +69,13 @@ struct RouteFlags {
     calls: CallKeys,
     #[command(flatten)]
     tools: ToolFlags,
+    #[command(flatten)]
+    member: MemberKeys,
+    /// An upstream to use only while all the others are down or paused. May be repeated
+    #[arg(long, value_name = "URL", help_heading = "Pool")]
+    fallback: Vec<String>,
+    #[command(flatten)]
+    pool: PoolKeys,
 }
 
 impl RouteFlags {
@@ -75,9 +92,23 @@ impl ProxyFlags {
         if let Some(path) = &self.config {
             return Config::read_under(path, self.server.clone());
         }
-        let RouteFlags { upstream, gate, exempt, calls, tools } = self.route.clone();
-        let upstream = (upstream.open(Path::new(""), server.listen))
-            .map_err(|problem| as_flag("upstream-", &problem))?;
+        let RouteFlags { urls, upstream, mut gate, exempt, calls, tools, member, fallback, pool } =
+            self.route.clone();
+        let open = |urls: &[String], flag| {
+            let open = |url: &String| {
+                member.plan(None, upstream.at(url).open(Path::new(""), server.listen)?)
+            };
+            urls.iter().map(open).collect::<Result<Vec<_>, _>>().map_err(|problem| {
+                match problem.key {
+                    "url" => anyhow!("--{flag}{}", problem.problem),
+                    _ => as_flag("upstream-", &problem),
+                }
+            })
+        };
+        let (primary, fallback) = (open(&urls, "upstream")?, open(&fallback, "fallback")?);
+        if member.has_limit() && gate.rate.is_none() {
+            gate.limit.get_or_insert(Limit::Fixed(MAX_LIMIT));
+        }
         let defaults = if calls.is_mcp() { Defaults::MCP } else { Defaults::PROXY };
         let plan = Plan::new(gate.name(), gate.settings(&defaults)?, None);
         ensure!(
@@ -87,12 +118,14 @@ impl ProxyFlags {
         let everything = PathPrefix::default();
         ensure!(!exempt.contains(&everything), "--exempt / would leave nothing for the gate");
 
-        let mut any_path = Route::new(Matcher::default(), upstream, None);
+        let mut any_path = Route::new(Matcher::default(), primary[0].upstream.clone(), None);
+        let pool =
+            PoolPlan::of(&mut any_path, primary, fallback, pool).map_err(|it| as_flag("", &it))?;
         calls.apply(&mut any_path).map_err(|problem| as_flag("", &problem))?;
         let route = |path, gate, tools| {
             let route =
                 Route { matcher: Matcher { path, ..Matcher::default() }, ..any_path.clone() };
-            RoutePlan { route, gate, tools }
+            RoutePlan { route, gate, tools, pool: pool.clone() }
         };
         let name = Some(plan.name.clone());
         let mut draft = Draft::new(server, gate.store, vec![plan]);
@@ -109,7 +142,6 @@ impl ProxyFlags {
 fn as_flag(prefix: &str, Problem { key, problem }: &Problem) -> anyhow::Error {
     let flag = format!("{prefix}{}", key.replace('_', "-"));
     let flag = match flag.as_str() {
-        "upstream-url" => "upstream",
         "tool-limits" => "tool-limit",
         same => same,
     };

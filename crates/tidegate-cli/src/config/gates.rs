@@ -1,6 +1,6 @@
 //! The `[gates.NAME]` tables.
 
-use tidegate::{Gate, Settings};
+use tidegate::{Gate, Limit, MAX_LIMIT, Settings};
 use toml::{Spanned, de::DeValue};
 
 use super::{
@@ -20,11 +20,24 @@ pub(super) struct NestingKeys {
 }
 
 /// The gates, each after the one that it is within. `taken` is the edge cap's name, if there is one.
-pub(super) fn read(gates: &Spanned<DeValue<'_>>, taken: Option<&str>) -> Result<Vec<Plan>, Flaw> {
+///
+/// Given `unlimited`, a gate may lack a limit, as one before limited members may. Its name is added
+/// there, with the flaw that it has otherwise.
+pub(super) fn read(
+    gates: &Spanned<DeValue<'_>>,
+    taken: Option<&str>,
+    mut unlimited: Option<&mut Vec<(String, Flaw)>>,
+) -> Result<Vec<Plan>, Flaw> {
     let mut found = Vec::new();
     for (name, value) in Section::new(gates, Kind::Gate.form())?.entries() {
         let section = Kind::Gate.open(value)?;
-        let settings = section.read::<Settings>()?;
+        let mut settings = section.read::<Settings>()?;
+        if let (Some(unlimited), None, Err(error)) =
+            (&mut unlimited, settings.limit, settings.validate())
+        {
+            unlimited.push((name.get_ref().to_string(), section.locate(error)));
+            settings.limit = Some(Limit::Fixed(MAX_LIMIT));
+        }
         settings.validate().map_err(|error| section.locate(error))?;
         let at_name = |message| Flaw::new(name.span(), message);
         Gate::builder(*name.get_ref())

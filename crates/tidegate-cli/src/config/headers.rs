@@ -9,14 +9,6 @@ use super::mistake::Problem;
 /// These say where a message ends, or what the connection does next.
 const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
-/// A header with one of these in its name is taken for a credential.
-const CREDENTIAL_WORDS: [&str; 9] =
-    ["auth", "cookie", "credential", "key", "pass", "secret", "session", "signature", "token"];
-
-pub(super) fn is_credential(name: &HeaderName) -> bool {
-    CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word))
-}
-
 /// Reads `set_headers`.
 pub(super) fn to_set(given: &BTreeMap<String, String>) -> Result<HeaderMap, Problem> {
     let headers: HeaderMap = with_values("set_headers", given)?.into_iter().collect();

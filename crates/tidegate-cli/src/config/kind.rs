@@ -5,6 +5,7 @@ use toml::{Spanned, de::DeValue};
 
 use super::{
     gates::NestingKeys,
+    members::{MemberKeys, PoolKeys},
     mistake::Flaw,
     route::{CallKeys, RouteKeys, ToolKeys},
     section::{Section, fields, no_such},
@@ -45,12 +46,13 @@ impl Kind {
             ],
             Self::Store => &[fields::<store::Options>()],
             Self::Gate => &[fields::<Settings>(), fields::<NestingKeys>()],
-            Self::Upstream => &[fields::<UpstreamKeys>()],
+            Self::Upstream => &[fields::<UpstreamKeys>(), fields::<MemberKeys>()],
             Self::Route => &[
-                &["upstream", "gate"],
+                &["upstream", "gate", "fallback"],
                 fields::<RouteKeys>(),
                 fields::<CallKeys>(),
                 fields::<ToolKeys>(),
+                fields::<PoolKeys>(),
             ],
         };
         // The proxy cannot know a call's cost, so these would limit nothing.

@@ -10,6 +10,7 @@ mod flags;
 mod gates;
 mod headers;
 mod kind;
+mod members;
 mod mistake;
 mod route;
 mod section;
@@ -17,10 +18,16 @@ mod server;
 mod upstream;
 mod value;
 
-use std::{collections::HashMap, fmt, net::SocketAddr};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fmt,
+    net::SocketAddr,
+};
 
 use anyhow::{bail, ensure};
 pub use flags::ProxyFlags;
+pub use members::Addresses;
+use members::PoolPlan;
 pub use mistake::Mistake;
 pub use server::Server;
 use tidegate::Gate;
@@ -29,7 +36,7 @@ use tidegate_mcp::McpLayer;
 use tidegate_proxy::{Route, Table};
 
 use crate::{
-    gates::{Plan, describe},
+    gates::{Plan, describe, member_address, stated_limit},
     mcp::ToolFlags,
     store,
 };
@@ -40,8 +47,10 @@ pub struct Config {
     pub server: Server,
     /// How limits are shared.
     pub store: store::Options,
-    /// The gates, each after the one that it is within.
-    pub gates: Vec<Plan>,
+    /// The addresses of the names that it follows, which its user keeps up to date.
+    pub addresses: Addresses,
+    /// All gates but the members'.
+    gates: Vec<Plan>,
     routes: Vec<RoutePlan>,
 }
 
@@ -51,9 +60,30 @@ struct RoutePlan {
     gate: Option<String>,
     /// Set if the route speaks MCP.
     tools: Option<ToolFlags>,
+    pool: Option<PoolPlan>,
 }
 
 impl Config {
+    /// The gates, each after the one that it is within, and then one for each member of a pool.
+    pub fn gates(&self) -> Vec<Plan> {
+        let mut seen = HashSet::new();
+        let members = self.pools().flat_map(|pool| pool.gate_plans(&self.addresses));
+        self.gates
+            .iter()
+            .cloned()
+            .chain(members.filter(|it| seen.insert(it.name.clone())))
+            .collect()
+    }
+
+    /// The hosts whose addresses are members of pools.
+    pub fn names_to_follow(&self) -> BTreeSet<&str> {
+        self.pools().flat_map(PoolPlan::names_to_follow).collect()
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &PoolPlan> {
+        self.routes.iter().filter_map(|plan| plan.pool.as_ref())
+    }
+
     /// The routes, with `gates` for the names in them.
     pub fn table(&self, gates: &HashMap<&str, Gate>) -> Table {
         let find = |name: &str| gates[name].clone();
@@ -61,7 +91,8 @@ impl Config {
             let gate = plan.gate.as_deref().map(find);
             let tools = gate.as_ref().zip(plan.tools.as_ref());
             let mcp = tools.map(|(gate, tools)| McpLayer::new(tools.tools(gate, find)));
-            Route { gate, mcp, ..plan.route.clone() }
+            let members = plan.pool.as_ref().map(|pool| pool.members(&self.addresses, find));
+            Route { gate, mcp, members, ..plan.route.clone() }
         };
         Table {
             routes: self.routes.iter().map(route).collect(),
@@ -91,10 +122,11 @@ impl Config {
 
     /// A line for each route. None shows a header's value.
     pub fn routes(&self) -> impl Iterator<Item = String> {
-        self.routes.iter().map(|RoutePlan { route, gate, tools }| {
+        self.routes.iter().map(|RoutePlan { route, gate, tools, pool }| {
+            let to = pool.as_ref().map_or(route.upstream.to_string(), PoolPlan::to_string);
             let protocol = if tools.is_some() { "MCP " } else { "" };
             let gate = gate.as_ref().map_or("exempt".into(), |name| format!("gate {name:?}"));
-            format!("{protocol}route {} to {}: {gate}", Matching(route), route.upstream)
+            format!("{protocol}route {} to {to}: {gate}", Matching(route))
         })
     }
 
@@ -120,9 +152,10 @@ impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "proxy on {}", self.server.listen)?;
         self.server.admin.iter().try_for_each(|admin| writeln!(f, "admin on {admin}"))?;
-        for Plan { name, settings, within, .. } in &self.gates {
-            let rest = describe(settings, within.as_deref());
-            let limit = settings.limit.map_or("no limit".into(), |limit| format!("limit {limit}"));
+        for Plan { name, settings, within, routes, .. } in &self.gates() {
+            let rest = describe(settings, within.as_deref(), member_address(routes));
+            let limit =
+                stated_limit(settings).map_or("no limit".into(), |limit| format!("limit {limit}"));
             writeln!(f, "gate {name:?}: {limit}{rest}")?;
         }
         self.routes().try_for_each(|route| writeln!(f, "{route}"))?;

@@ -172,7 +172,7 @@ impl RouteKeys {
             ));
         }
         route.set_headers = headers::to_set(&self.set_headers)?;
-        route.adds_credential = route.set_headers.keys().any(headers::is_credential);
+        route.adds_credential = route.set_headers.keys().any(tidegate_proxy::is_credential);
         route.remove_headers = headers::to_remove(&self.remove_headers)?;
         route.strip_prefix = self.strip_prefix;
         route.allowed_origins =

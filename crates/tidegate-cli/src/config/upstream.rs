@@ -16,10 +16,7 @@ use super::{mistake::Problem, value};
 #[command(next_help_heading = "Upstream")]
 #[serde(default)]
 pub struct UpstreamKeys {
-    // Parsed later, as clap would quote a refused URL, password and all.
-    /// The dependency, as in http://127.0.0.1:11434 or https://api.example.com/v1
-    #[arg(id = "upstream", long = "upstream", value_name = "URL")]
-    #[arg(required_unless_present = "config")]
+    #[arg(skip)]
     url: Option<String>,
     /// The HTTP version spoken to it: auto, 1.1 or 2 [default: auto]
     #[arg(id = "upstream-http", long = "upstream-http", value_name = "VERSION")]
@@ -53,9 +50,9 @@ pub struct UpstreamKeys {
 }
 
 impl UpstreamKeys {
-    /// An upstream that is only a URL.
-    pub(super) fn at(url: &str) -> Self {
-        Self { url: Some(url.into()), ..Self::default() }
+    /// These settings for the upstream at `url`.
+    pub(super) fn at(&self, url: &str) -> Self {
+        Self { url: Some(url.into()), ..self.clone() }
     }
 
     /// Reads its files, whose paths start from `folder`. The proxy itself is at `listen`.

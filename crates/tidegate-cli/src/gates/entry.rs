@@ -8,7 +8,7 @@ use std::{
 
 use tidegate::{Gate, Settings};
 
-use super::plan::RouteRef;
+use super::plan::{Role, RouteRef, stated_limit};
 
 /// A gate and its place among the others.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Listed {
     pub within: Option<String>,
     /// The slots that it keeps free for calls that other gates let in before a reload.
     pub withheld: usize,
+    /// The address of its upstream, if it is the gate of a pool's member.
+    pub member: Option<String>,
 }
 
 pub(super) type Id = u64;
@@ -62,6 +64,11 @@ impl Entry {
         }
     }
 
+    /// Whether it shares the lock of the pools and their members.
+    pub fn is_pooled(&self) -> bool {
+        self.covers.iter().any(|route| route.role != Role::Direct)
+    }
+
     pub fn name(&self) -> &str {
         self.listed.gate.name()
     }
@@ -70,16 +77,16 @@ impl Entry {
 impl fmt::Display for Listed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (settings, stats) = (self.gate.settings(), self.gate.stats());
-        match settings.limit {
+        match stated_limit(&settings) {
             Some(limit) => write!(f, "gate {:?}: limit {limit} per {}", stats.name, stats.scope),
             None => write!(f, "gate {:?}: no limit", stats.name),
         }?;
-        f.write_str(&describe(&settings, self.within.as_deref()))
+        f.write_str(&describe(&settings, self.within.as_deref(), self.member.as_deref()))
     }
 }
 
 /// What there is to say of a gate after its limit.
-pub fn describe(settings: &Settings, within: Option<&str>) -> String {
+pub fn describe(settings: &Settings, within: Option<&str>, member: Option<&str>) -> String {
     let queue = settings.queue.map_or_else(|| "calls".into(), |queue| format!("up to {queue}"));
     let when_full = match (settings.policy, settings.max_wait) {
         (Some(tidegate::PolicyKind::Shed), _) => "calls are refused".into(),
@@ -92,7 +99,7 @@ pub fn describe(settings: &Settings, within: Option<&str>) -> String {
         settings.key_rate.map(|rate| format!(", rate {rate} per key")),
         settings.key_cost_rate.map(|rate| format!(", cost {rate} per key")),
         settings.rate.map(|rate| format!(", rate {rate}")),
-        Some(format!("; when full, {when_full}")),
+        Some(member.map_or(format!("; when full, {when_full}"), |at| format!("; for {at}"))),
     ];
     parts.into_iter().flatten().collect()
 }

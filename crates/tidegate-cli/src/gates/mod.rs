@@ -16,7 +16,7 @@ use std::sync::{
 pub use defaults::Defaults;
 use entry::Entry;
 pub use entry::{Listed, describe};
-pub use plan::{Plan, RouteRef, highest_limit};
+pub use plan::{Plan, Role, RouteRef, highest_limit, member_address, stated_limit};
 use tidegate::{Gate, Settings};
 use tokio::task::JoinHandle;
 
@@ -34,6 +34,8 @@ struct Shared {
     /// Each gate comes after the one that it is within.
     entries: Mutex<Vec<Entry>>,
     closed: AtomicBool,
+    /// A gate that nobody asks. Pools' gates and their members are built beside it, to share a lock.
+    pool_anchor: Gate,
     /// The task that passes on slots after the latest reload.
     settling: Mutex<Option<JoinHandle<()>>>,
 }
@@ -47,6 +49,7 @@ impl Gates {
             entries: Mutex::default(),
             settling: Mutex::default(),
             closed: false.into(),
+            pool_anchor: Gate::new(1),
         });
         tokio::spawn(report::log_rejections(Arc::downgrade(&shared)));
         Ok(Self(shared))
@@ -59,7 +62,7 @@ impl Gates {
         settings: &Settings,
         within: Option<&Gate>,
     ) -> anyhow::Result<Gate> {
-        let listed = self.build(name, self.0.store.local(settings)?, within, true)?;
+        let listed = self.build(name, self.0.store.local(settings)?, within, true, false)?;
         logs::announce(&listed);
         self.entries().push(Entry::new(listed.clone()));
         Ok(listed.gate)
@@ -71,13 +74,20 @@ impl Gates {
         settings: Settings,
         within: Option<&Gate>,
         shared: bool,
+        is_pooled: bool,
     ) -> anyhow::Result<Listed> {
         let builder = Gate::builder(name).settings(settings);
+        let builder = if is_pooled { builder.beside(&self.0.pool_anchor) } else { builder };
         let gate = within.into_iter().fold(builder, tidegate::Builder::within).build()?;
         if shared {
             self.0.store.attach(&gate)?;
         }
-        Ok(Listed { gate, within: within.map(|outer| outer.name().into()), withheld: 0 })
+        Ok(Listed {
+            gate,
+            within: within.map(|outer| outer.name().into()),
+            withheld: 0,
+            member: None,
+        })
     }
 
     /// What a gate last heard from the store, if it is shared through one.

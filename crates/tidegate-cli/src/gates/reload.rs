@@ -1,7 +1,7 @@
 //! Making the list of gates match a config, at start-up and at each reload.
 //!
 //! A gate is kept, with its calls, counts and rate, if it has the same name, is within the same
-//! gates, and hands no route or upstream to another. Otherwise it is retired: it gets no new calls.
+//! gates, and hands no route or upstream to another, and keeps its pools. Otherwise it is retired: it gets no new calls.
 //! `succession` says which gates must then allow for the calls that it still has.
 
 use std::{
@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use super::{
     Gates,
     entry::Entry,
-    plan::{Plan, RouteRef, highest_limit},
+    plan::{Plan, Role, RouteRef, highest_limit, member_address},
     succession::Succession,
     withholding,
 };
@@ -98,18 +98,26 @@ impl Gates {
             let outers =
                 outer.map_or(Vec::new(), |outer| [&outer.outers[..], &[outer.id]].concat());
             let still_covered = parts(&covers);
+            let is_pooled = covers.iter().any(|route| route.role != Role::Direct);
             let kept = in_use.get(plan.name.as_str()).filter(|old| {
                 let handed_on = |part| gated.contains(part) && !still_covered.contains(part);
-                old.outers == outers && !parts(&old.covers).iter().any(handed_on)
+                let is_lost_pool =
+                    |route: &RouteRef| route.role == Role::Pool && !covers.contains(route);
+                old.outers == outers
+                    && old.is_pooled() == is_pooled
+                    && !old.covers.iter().any(is_lost_pool)
+                    && !parts(&old.covers).iter().any(handed_on)
             });
-            let entry = match kept {
+            let mut entry = match kept {
                 Some(&kept) => kept.clone(),
                 None => {
                     let outer = outer.map(|outer| &outer.listed.gate);
-                    let built = self.build(&plan.name, settings.clone(), outer, plan.shared);
+                    let built =
+                        self.build(&plan.name, settings.clone(), outer, plan.shared, is_pooled);
                     Entry::new(built.with_context(context)?)
                 }
             };
+            entry.listed.member = member_address(&plan.routes).map(String::from);
             entries.push(Entry { outers, routes: plan.routes.clone(), covers, ..entry });
             all_settings.push(settings);
         }

@@ -17,8 +17,14 @@ pub(super) const TICK: Duration = Duration::from_millis(10);
 /// Closes the retired gates that have no waiters, forgets those that have no calls, and passes on
 /// their slots. No new call may be sent to a retired gate. Returns whether there is more to do.
 pub(super) fn step(entries: &mut Vec<Entry>) -> bool {
+    // The waiters of a retired pool may yet be given to its retired members.
+    let is_pool_waiting =
+        entries.iter().any(|it| it.retired && it.is_pooled() && it.listed.gate.queued() > 0);
     entries.retain(|Entry { listed, retired, .. }| {
-        if !retired || listed.gate.stats().queued > 0 {
+        if !retired
+            || listed.gate.stats().queued > 0
+            || (is_pool_waiting && listed.member.is_some())
+        {
             return true;
         }
         listed.gate.close();

@@ -31,7 +31,7 @@ async fn the_reference_has_every_flag_and_key() {
 
 #[tokio::test]
 async fn the_references_files_are_valid() {
-    for block in blocks(&page("config.md"), "```toml\n") {
+    for block in blocks(&(page("config.md") + &page("pools.md")), "```toml\n") {
         let ran = ConfigFile::new(block).check(&[("API_KEY", "key")]).await;
         assert_eq!(ran.code, Some(0), "{}", ran.stderr);
     }

@@ -71,7 +71,7 @@ pub(super) type Admission = BoxFuture<'static, Verdict>;
 
 /// Takes the call's place in the queue when it is first polled.
 pub(super) async fn admit(
-    delivery: Delivery,
+    mut delivery: Delivery,
     tools: Arc<ToolsInForce>,
     call: Message,
     body: Bytes,
@@ -90,6 +90,7 @@ pub(super) async fn admit(
         let response = answers::json(StatusCode::OK, reply::rejection(&call, &rejected));
         answers::made_for(Origin::Rejected(rejected.reason()), response)
     })?;
+    permit.iter().for_each(|permit| delivery.note_member(permit));
     let running = permit.map(|permit| RunningCall::new(permit, &call, tools.now()));
     waiting.end(|ledger| ledger.sent(space, &call, running)).ok_or_else(|| cancelled(space, id))?;
     Ok(delivery.send(&[call], body, edge).boxed())

@@ -9,7 +9,7 @@ use http::{
     request::Parts,
 };
 use tidegate::Permit;
-use tidegate_http::{Deadline, Origin};
+use tidegate_http::{ChosenMember, Deadline, Origin};
 use tokio::time::timeout_at;
 
 use super::{
@@ -56,6 +56,11 @@ impl Delivery {
         let mut part = self.clone();
         part.head.headers.insert(CONTENT_LENGTH, length.into());
         part
+    }
+
+    /// Tells the service which member of a pool the call is for, if `permit` is a pool's.
+    pub fn note_member(&mut self, permit: &Permit) {
+        ChosenMember::note(permit, &mut self.head.extensions);
     }
 
     pub fn resumes_stream(&self) -> bool {

@@ -45,6 +45,14 @@ impl McpLayer {
         Self { sessions: other.sessions.clone(), ..self }
     }
 
+    /// A layer with this one's sessions, whose calls ask the gate that `within` makes of each of this
+    /// one's, such as a [`Pool`](tidegate::Pool). The service is then told the
+    /// [`ChosenMember`](tidegate_http::ChosenMember) of each tool call.
+    #[must_use]
+    pub fn through(&self, within: impl FnMut(&tidegate::Gate) -> tidegate::Gate) -> Self {
+        Self::new(self.tools.now().map_gates(within)).sharing_sessions_with(self)
+    }
+
     /// Puts `next` in this layer's place. Call it before `next` serves a request, and before this
     /// layer's gates are closed.
     ///

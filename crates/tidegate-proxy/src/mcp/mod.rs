@@ -2,14 +2,15 @@
 
 mod sign_in;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderValue, Method, Request, Response, header::ACCEPT};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::ACCEPT};
+use tidegate_http::Wire;
 use tidegate_mcp::{CallOptions, MapUrl, McpLayer};
 use tower::service_fn;
 
-use crate::{Body, Route, caller::Caller, forward::Forward};
+use crate::{Body, Route, caller::Caller, forward::Forward, pools::sessions};
 
 /// A listening stream holds no slot, is silent whenever its client is idle, and in the HTTP+SSE
 /// transport is the session itself. So in effect only its client or its server ends it.
@@ -31,6 +32,21 @@ pub(crate) fn serve(
     let accept = request.headers().get(ACCEPT).and_then(|accept| accept.to_str().ok());
     if is_get && accept.is_some_and(|accept| accept.contains("text/event-stream")) {
         forward.silence = LISTENING_SILENCE;
+    }
+    if let Some(members) = forward.to.members.clone() {
+        let Ok(pinned) = sessions::member_for(&members, &request) else {
+            // A client that gets 404 begins a new session.
+            let detail = "the session's server is no longer one of this route's upstreams";
+            return ready(Wire::Http.error(StatusCode::NOT_FOUND, detail).map(Body::from)).boxed();
+        };
+        let layer =
+            pinned.as_ref().and_then(|it| it.to.route.mcp.as_ref()).unwrap_or(layer).clone();
+        let send = service_fn(move |request: Request<tidegate_mcp::Body>| {
+            let (members, request) = (members.clone(), request.map(Body::boxed));
+            sessions::send(members, pinned.clone(), forward.clone(), request, sign_in::send)
+                .map(Ok::<_, Infallible>)
+        });
+        return layer.serve(request, options, send).map(|it| it.map(Body::boxed)).boxed();
     }
     let send = service_fn(move |request: Request<tidegate_mcp::Body>| {
         sign_in::send(forward.clone(), request.map(Body::boxed))

@@ -26,10 +26,13 @@ use state::ServerState;
 use tokio::{
     runtime::{self, Handle},
     sync::{Notify, Semaphore, oneshot},
-    task::AbortHandle,
+    task::{AbortHandle, JoinSet},
 };
 
-use crate::{ProxyStats, Table, memory::MemoryBound, router::Router, upstream::Pools};
+use crate::{
+    ProxyStats, Table, memory::MemoryBound, pools::health, router::Router,
+    upstream::ConnectionPools,
+};
 
 /// How a drain ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +44,9 @@ pub struct Drained {
 /// A running proxy. Dropping it closes every connection at once.
 pub struct Proxy {
     server: Arc<ServerState>,
-    pools: Mutex<Pools>,
+    pools: Mutex<ConnectionPools>,
+    /// The tasks that ask members for their health paths, and where they run.
+    health_checks: Mutex<(JoinSet<()>, Handle)>,
     acceptor: AbortHandle,
     /// Each worker runs until its sender is dropped.
     _workers: Vec<oneshot::Sender<()>>,
@@ -58,7 +63,7 @@ impl Proxy {
         options.max_connections = options.max_connections.min(1 << 28);
         let workers = (0..options.threads.get()).map(|_| start_worker());
         let (runtimes, _workers): (Vec<_>, _) = workers.collect::<io::Result<_>>()?;
-        let (counters, mut pools) = (Arc::default(), Pools::default());
+        let (counters, mut pools) = (Arc::default(), ConnectionPools::default());
         let memory = Arc::new(MemoryBound::default());
         memory.set_limit(options.memory_limit(&table));
         let server = Arc::new(ServerState {
@@ -71,8 +76,17 @@ impl Proxy {
             make_room: Notify::new(),
             options,
         });
+        let first: Handle = Handle::clone(&runtimes[0]);
+        let checks =
+            health::start_checks(&server.router.read().expect("nobody else has it yet"), &first);
         let acceptor = accept::start(listener, runtimes, server.clone())?;
-        Ok(Self { server, pools: pools.into(), acceptor, _workers })
+        Ok(Self {
+            server,
+            pools: pools.into(),
+            health_checks: (checks, first).into(),
+            acceptor,
+            _workers,
+        })
     }
 
     /// Routes new calls by `table`. Running and waiting calls keep the route that they have,
@@ -85,6 +99,9 @@ impl Proxy {
         let old = router.read().expect("nothing panics under this lock");
         let new = old.reloaded(table, options.trust_forwarded, counters, pools);
         drop(old);
+        let (checks, runtime) =
+            &mut *self.health_checks.lock().expect("nothing panics under this lock");
+        *checks = health::start_checks(&new, runtime);
         *router.write().expect("nothing panics under this lock") = new;
     }
 

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{
     Needs, Upstream,
     attempt::{Unanswered, copy_head},
-    pool::{Connection, Pool},
+    pool::{Connection, ConnectionPool},
     settings::PoolKey,
 };
 use crate::{Body, ForwardError, failure::Failure};
@@ -25,15 +25,15 @@ const CROSSING: Duration = Duration::from_secs(1);
 
 /// A proxy's pools. Each lasts as long as a route or a running call uses it.
 #[derive(Default)]
-pub(crate) struct Pools(HashMap<PoolKey, Weak<Pool>>);
+pub(crate) struct ConnectionPools(HashMap<PoolKey, Weak<ConnectionPool>>);
 
-impl Pools {
+impl ConnectionPools {
     /// A client with the connections that are already open to `upstream`, if there are any.
     pub fn client(&mut self, upstream: &Upstream) -> Client {
         let known = self.0.entry(upstream.pool_key()).or_default();
         let pool = known.upgrade().unwrap_or_else(|| {
             upstream.connector().announce();
-            Arc::new(Pool::new(upstream.options().clone()))
+            Arc::new(ConnectionPool::new(upstream.options().clone()))
         });
         *known = Arc::downgrade(&pool);
         Client(Arc::new(Parts { upstream: upstream.clone(), pool }))
@@ -50,7 +50,7 @@ pub(crate) struct Client(Arc<Parts>);
 
 struct Parts {
     upstream: Upstream,
-    pool: Arc<Pool>,
+    pool: Arc<ConnectionPool>,
 }
 
 impl Client {
@@ -92,11 +92,14 @@ impl Client {
             let crossed = failed.error.failure() == Failure::Closed && now.elapsed() < CROSSING;
             let repeat =
                 copy.filter(|_| crossed).map(|head| Box::new(head.map(|()| Body::empty())));
-            let again = failed.unstarted.or(repeat);
+            let (is_unstarted, again) = (failed.unstarted.is_some(), failed.unstarted.or(repeat));
             if let Some(idle) = idle.filter(|_| crossed) {
                 client.0.pool.note_crossing(&client.0.upstream, &idle, now, again.is_none());
             }
-            Box::pin(client.send_afresh(again.ok_or(failed.error)?, needs, patience)).await
+            let sent =
+                Box::pin(client.send_afresh(again.ok_or(failed.error)?, needs, patience)).await;
+            // A safe request may have run the first time.
+            sent.map_err(|error| if is_unstarted { error } else { error.unsent(false) })
         }
     }
 
@@ -109,12 +112,14 @@ impl Client {
         patience: Duration,
     ) -> Result<Response<Body>, ForwardError> {
         let Parts { upstream, pool } = &*self.0;
-        let connection = pool.connect(upstream, needs, true).await?;
+        let connection =
+            pool.connect(upstream, needs, true).await.map_err(|error| error.unsent(true))?;
         let request = match self.send_on(connection, *request, patience).await {
             Ok(response) => return Ok(response),
             Err(failed) => failed.unstarted.ok_or(failed.error)?,
         };
-        let connection = pool.connect(upstream, needs, false).await?;
+        let connection =
+            pool.connect(upstream, needs, false).await.map_err(|error| error.unsent(true))?;
         self.send_on(connection, *request, patience).await.map_err(|failed| failed.error)
     }
 

@@ -23,7 +23,7 @@ mod trust;
 mod url;
 
 pub(crate) use attempt::Needs;
-pub(crate) use client::{Client, Pools};
+pub(crate) use client::{Client, ConnectionPools};
 pub(crate) use http1::Switched;
 pub use settings::{HttpVersion, Upstream, UpstreamOptions};
 pub use tls::UpstreamError;

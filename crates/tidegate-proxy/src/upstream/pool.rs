@@ -44,7 +44,7 @@ pub(super) enum Connection {
     Http2(StreamSlot),
 }
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     options: UpstreamOptions,
     kept: Mutex<Kept>,
     /// Held while opening what may be an HTTP/2 connection, so that a burst of calls shares one.
@@ -64,7 +64,7 @@ struct Kept {
     policy: ReusePolicy,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub fn new(options: UpstreamOptions) -> Self {
         Self {
             options,
@@ -242,7 +242,7 @@ fn observe(connection: &mut Http1Connection, policy: &mut ReusePolicy) -> bool {
 }
 
 /// Drops the connections that have closed or gone unused, for as long as there is a pool.
-async fn sweep(pool: Weak<Pool>) {
+async fn sweep(pool: Weak<ConnectionPool>) {
     loop {
         sleep(SWEEP_EVERY).await;
         let Some(pool) = pool.upgrade() else { return };

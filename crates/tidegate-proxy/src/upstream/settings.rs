@@ -1,6 +1,13 @@
 //! An upstream as the config describes it. Nothing here holds a connection.
 
-use std::{fmt, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
 
 use http::Uri;
 
@@ -77,12 +84,15 @@ struct Checked {
     url: UpstreamUrl,
     options: UpstreamOptions,
     connector: Connector,
+    /// The one address of its host that it stands for.
+    at: Option<SocketAddr>,
 }
 
 /// All that two upstreams must have in common for one to use the other's connections.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     origin: Uri,
+    host: String,
     options: UpstreamOptions,
     certificates: u64,
 }
@@ -91,12 +101,32 @@ impl Upstream {
     /// Reads the TLS files, and `HTTPS_PROXY` and `NO_PROXY`. It needs no runtime.
     pub fn new(url: UpstreamUrl, options: &UpstreamOptions) -> Result<Self, UpstreamError> {
         let connector = Connector::new(&url, options)?;
-        Ok(Self(Arc::new(Checked { url, options: options.clone(), connector })))
+        Ok(Self(Arc::new(Checked { url, options: options.clone(), connector, at: None })))
     }
 
     /// Where it is.
     pub fn url(&self) -> &UpstreamUrl {
         &self.0.url
+    }
+
+    /// The same upstream at one of its host's addresses. It keeps its name in TLS and in `Host`.
+    #[must_use]
+    pub fn at(&self, address: IpAddr) -> Self {
+        let Checked { url, options, connector, .. } = &*self.0;
+        let (at, mut connector) = (SocketAddr::new(address, url.port()), connector.clone());
+        let scheme = if url.is_https() { "https" } else { "http" };
+        connector.origin = format!("{scheme}://{at}/").parse().expect("an address is an authority");
+        Self(Arc::new(Checked {
+            url: url.clone(),
+            options: options.clone(),
+            connector,
+            at: Some(at),
+        }))
+    }
+
+    /// `HOST:PORT`, written in one way however its URL spells them.
+    pub fn address(&self) -> String {
+        self.0.at.map_or_else(|| self.url().address(), |at| at.to_string())
     }
 
     pub(super) fn options(&self) -> &UpstreamOptions {
@@ -111,6 +141,7 @@ impl Upstream {
         let Connector { origin, certificates, .. } = self.connector();
         PoolKey {
             origin: origin.clone(),
+            host: self.url().host().into(),
             options: self.0.options.clone(),
             certificates: *certificates,
         }
@@ -125,7 +156,8 @@ impl PartialEq for Upstream {
 
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.url().fmt(f)
+        self.url().fmt(f)?;
+        self.0.at.map_or(Ok(()), |at| write!(f, " at {}", at.ip()))
     }
 }
 

@@ -33,7 +33,9 @@ use crate::{
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// How to open a connection to one upstream.
+#[derive(Clone)]
 pub(super) struct Connector {
+    /// Where to connect, which need not be the name that TLS and `Host` use.
     pub origin: Uri,
     /// A hash of the certificates in the upstream's files, which shows when they have changed.
     pub certificates: u64,

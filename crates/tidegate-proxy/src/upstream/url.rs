@@ -24,8 +24,8 @@ impl UpstreamUrl {
         self.scheme == Scheme::HTTPS
     }
 
-    /// Without the brackets of an IPv6 address.
-    pub(super) fn host(&self) -> &str {
+    /// Its host, without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
     }
 
@@ -53,23 +53,32 @@ impl UpstreamUrl {
         canonical_host(&self.authority).parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
-    fn port(&self) -> u16 {
+    pub(super) fn port(&self) -> u16 {
         self.authority.port_u16().unwrap_or(default_port(self.is_https()))
     }
 
     /// Turns a caller's target, less the first `skipped` bytes of its path, into the path and query
     /// to ask the upstream for.
     pub(crate) fn rebase(&self, target: &mut Uri, skipped: usize) -> Result<(), InvalidUri> {
-        let is_unchanged = (self.base.is_empty() && skipped == 0) || target.path() == "*";
+        Self::rebase_on(&self.base, target, skipped)
+    }
+
+    /// The same for an upstream whose URL has the path `base`.
+    pub(crate) fn rebase_on(
+        base: &str,
+        target: &mut Uri,
+        skipped: usize,
+    ) -> Result<(), InvalidUri> {
+        let is_unchanged = (base.is_empty() && skipped == 0) || target.path() == "*";
         if target.authority().is_none() && is_unchanged {
             return Ok(());
         }
         let path = match &target.path()[skipped..] {
-            "" if self.base.is_empty() => "/",
+            "" if base.is_empty() => "/",
             path => path,
         };
         let query = target.query().map_or(["", ""], |query| ["?", query]);
-        *target = Uri::try_from([&self.base, path, query[0], query[1]].concat())?;
+        *target = Uri::try_from([base, path, query[0], query[1]].concat())?;
         Ok(())
     }
 

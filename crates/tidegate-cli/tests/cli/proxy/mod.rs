@@ -13,6 +13,7 @@ mod limit;
 mod memory;
 mod peer;
 mod pooling;
+mod pools;
 mod routes;
 mod servers;
 mod silence;

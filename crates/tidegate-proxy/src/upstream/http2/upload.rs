@@ -9,10 +9,10 @@ use std::{
 
 use bytes::Bytes;
 use h2::SendStream;
-use hyper::body::{Body as _, Frame, SizeHint};
+use hyper::body::{Body as _, Frame};
 
 use super::liveness::ConnectionState;
-use crate::{Body, BoxError, body::Polled};
+use crate::{Body, BoxError};
 
 /// A refusal comes within a round trip, and few servers let more than this be sent in the first.
 const MOST_KEPT: usize = 1024 * 1024;
@@ -115,34 +115,6 @@ impl Upload {
 
     /// The whole body again, unless too much of it has gone.
     pub fn rewind(self) -> Option<Body> {
-        Some(Body::boxed(ReplayBody { again: self.kept?, rest: self.body }))
-    }
-}
-
-/// What was read of a body, and then the rest of it.
-struct ReplayBody {
-    again: VecDeque<Bytes>,
-    rest: Body,
-}
-
-impl hyper::body::Body for ReplayBody {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        match self.again.pop_front() {
-            Some(data) => Poll::Ready(Some(Ok(Frame::data(data)))),
-            None => Pin::new(&mut self.rest).poll_frame(cx),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.again.is_empty() && self.rest.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let again = self.again.iter().map(|data| data.len() as u64).sum::<u64>();
-        let rest = self.rest.size_hint().exact();
-        rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(again + rest))
+        Some(Body::replayed(self.kept?, self.body))
     }
 }
