@@ -92,6 +92,16 @@ impl Breaker {
         matches!(self.state, State::Open { trial: Some(at), .. } if hold.since.is_some_and(|it| it.get() == at))
     }
 
+    /// A trial that ended unseen, or never ran, proves nothing and leaves the way open for another.
+    #[inline]
+    pub fn give_up_trial(&mut self, hold: &Hold) {
+        if self.is_trial(hold)
+            && let State::Open { trial, .. } = &mut self.state
+        {
+            *trial = None;
+        }
+    }
+
     fn learn(&mut self, Context { now, limit, .. }: Context, hold: &Hold, signal: Signal) {
         self.failures = match signal {
             Signal::Failed | Signal::Unreachable => self.failures.saturating_add(1),
@@ -162,14 +172,9 @@ impl Constraint for Breaker {
         }
     }
 
-    /// A trial that ended unseen, or never ran, leaves the way open for another.
     #[inline]
     fn give_back(&mut self, _: Context, hold: &Hold) {
-        if self.is_trial(hold)
-            && let State::Open { trial, .. } = &mut self.state
-        {
-            *trial = None;
-        }
+        self.give_up_trial(hold);
     }
 
     #[inline]

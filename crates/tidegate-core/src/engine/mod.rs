@@ -248,6 +248,7 @@ impl Engine {
             level.tally.count(Incident::ReleasedUnseen);
             level.lengths.guessed(now, hold);
             level.time_hold(now, hold);
+            level.constraints.breaker.give_up_trial(hold);
             level.show_constraints(now, hold, None);
         });
     }

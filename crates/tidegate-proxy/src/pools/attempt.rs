@@ -116,6 +116,7 @@ fn judge(member: &Member, response: &mut Response<Body>, key: Option<Key>, attem
         }
         // Its key has been revoked, or has no credit left.
         (401 | 402, _) | (429, Signal::Failed) if has_own_credential => Signal::Failed,
+        // The same for the caller's own key.
         (400..500, Signal::Failed) => Signal::Invalid,
         // A gateway before a dead server says these, and a breaker passes over overload.
         (503 | 504, _) if !is_refusal => Signal::Failed,

@@ -114,7 +114,9 @@ async fn a_name_stands_for_a_member_at_each_address_and_is_followed() {
 
     // The new address may be the old server's, so it waits for the call that is running there.
     publish(&["127.0.0.3", "127.0.0.1"], 0);
-    proxy.logged("/127.0.0.2\" retires").await;
+    proxy
+        .until(&format!("upstream/pods.test:{port}/127.0.0.3"), |gate| gate["withheld"] == 1)
+        .await;
     servers.pop().unwrap().write(OK).await;
     servers.push(third.called().await);
     join_all(servers.iter_mut().map(|server| server.write(OK))).await;
