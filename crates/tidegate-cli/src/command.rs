@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::{Config, Mistake, ProxyFlags},
-    demo, lab,
+    demo, host, lab,
     logs::{self, Level, LogFlags},
     sidecar, size,
 };
@@ -15,7 +15,8 @@ const START_HERE: &str = "\
 Start here:
   tidegate demo
   tidegate proxy --upstream http://127.0.0.1:11434 --limit 4
-  tidegate mcp --limit 4 -- COMMAND [ARG]...";
+  tidegate mcp --limit 4 -- COMMAND [ARG]...
+  tidegate run --name NAME --limit 4 -- COMMAND [ARG]...";
 
 /// Holds callers to what a dependency can take, and tells the rest why and when to come back.
 #[derive(Parser)]
@@ -44,6 +45,10 @@ enum Command {
     Size(size::Flags),
     /// Start an MCP server, and bound the tool calls that reach it over stdio
     Mcp(Box<crate::mcp::Args>),
+    /// Wait for a permit that this machine's processes share, and run a command
+    Run(Box<host::RunArgs>),
+    /// Show who holds and who waits, at this machine's shared gates or in one process
+    Status(host::StatusFlags),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -60,6 +65,8 @@ impl Command {
             Self::Lab(flags) => lab::run(flags).await,
             Self::Size(flags) => print(size::report(&flags)?),
             Self::Mcp(args) => crate::mcp::run(*args).await,
+            Self::Run(_) => unreachable!("it is prepared before any thread starts"),
+            Self::Status(flags) => print(host::status(flags).await?),
             Self::Completions { shell } => completions(shell),
         }
     }
@@ -68,18 +75,25 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    // The demo's proxies would talk over its table.
-    let level = if matches!(cli.command, Command::Demo(_)) { Level::Error } else { Level::Info };
-    let logs = logs::start(&cli.logs, level);
-    block_on(cli.command).unwrap_or_else(|error| {
+    let (logs, result) = match cli.command {
+        Command::Run(args) => {
+            let run = host::Run::prepare(*args);
+            // Standard error is the command's.
+            (logs::start(&cli.logs, Level::Warn), run.and_then(|run| block_on(run.finish())))
+        }
+        // The demo's proxies would talk over its table.
+        demo @ Command::Demo(_) => (logs::start(&cli.logs, Level::Error), block_on(demo.run())),
+        command => (logs::start(&cli.logs, Level::Info), block_on(command.run())),
+    };
+    result.unwrap_or_else(|error| {
         logs.fatal(&error, error.downcast_ref().map_or("", Mistake::excerpt));
         ExitCode::FAILURE
     })
 }
 
-fn block_on(command: Command) -> anyhow::Result<ExitCode> {
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(command.run());
+    let result = runtime.block_on(command);
     // A read of stdin or a name lookup may never return, and dropping the runtime would wait for it.
     runtime.shutdown_background();
     result

@@ -8,6 +8,7 @@ mod config;
 mod demo;
 mod flags;
 mod gates;
+mod host;
 mod lab;
 mod listener;
 mod logs;

@@ -78,6 +78,7 @@ impl Running {
         let address = listener.local_addr()?;
         let gates = Gates::new(&config.store)?;
         let table = gates.arrange(&config.gates(), |gates| config.table(gates))?;
+        let has_predecessor = gates.count_predecessors(address);
         describe(&config);
         let proxy =
             Arc::new(Proxy::start(listener, options, table).context("cannot start the proxy")?);
@@ -87,7 +88,12 @@ impl Running {
         let figures =
             move || Some(Sidecar { proxy: watched.upgrade()?.stats(), reloads: *seen.borrow() });
         let (admin_hosts, hosts) = watch::channel(config.admin_hosts());
-        let admin = admin::start_with(config.server.admin, hosts, &gates, figures).await?;
+        let admin = match config.server.admin {
+            Some(admin) if has_predecessor => {
+                Some(admin::start_once_free(admin, hosts, &gates, figures).await?)
+            }
+            admin => admin::start_with(admin, hosts, &gates, figures).await?,
+        };
         // Last, so that whoever waits for this line finds everything up.
         listener::announce("proxy", address);
         Ok(Self { address, admin, config, gates, proxy, reloads, admin_hosts })
@@ -142,8 +148,9 @@ impl Running {
         ));
         // A call whose caller has left has no connection, yet holds a slot that the store must not
         // pass on.
-        let (drained, idle) =
-            tokio::join!(self.proxy.drain(grace), timeout(grace, self.gates.idle()));
+        let drain =
+            async { tokio::join!(self.proxy.drain(grace), timeout(grace, self.gates.idle())) };
+        let (drained, idle) = self.gates.while_draining(self.address, drain).await;
         if drained.cut > 0 || idle.is_err() {
             tracing::warn!(
                 connections = drained.cut,

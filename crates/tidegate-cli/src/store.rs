@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -21,6 +22,13 @@ pub const PASSWORD_VARIABLE: &str = "TIDEGATE_REDIS_PASSWORD";
 #[group(id = "store")]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
+    /// Hold one limit over all of this user's processes on this machine that have the same --name
+    #[arg(long, requires = "name")]
+    host_wide: bool,
+    /// Where host-wide gates are kept [default: TIDEGATE_HOST_DIR, or the user's own]
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
+    #[serde(deserialize_with = "absolute_path")]
+    host_dir: Option<PathBuf>,
     /// Hold one limit across all the replicas of the same --name, through this Redis or Valkey:
     /// redis://HOST, rediss://HOST or redis+sentinel://HOST,HOST/MASTER. The password may be in
     /// TIDEGATE_REDIS_PASSWORD
@@ -66,7 +74,37 @@ enum OnStoreLoss {
     Share,
 }
 
+/// A relative one would name a different place for each process that reads the file.
+fn absolute_path<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = Some(PathBuf::deserialize(input)?).filter(|path| path.is_absolute());
+    path.map(Some).ok_or_else(|| serde::de::Error::custom("write the path in full, from /"))
+}
+
+/// The place for host-wide gates: `directory`, or else the default.
+#[cfg(unix)]
+pub fn host_at(directory: Option<&std::path::Path>) -> anyhow::Result<tidegate_host::Host> {
+    Ok(directory.map_or_else(tidegate_host::Host::new, tidegate_host::Host::at)?)
+}
+
 impl Options {
+    /// Shares host-wide unless Redis is named, and returns whether it does.
+    pub fn default_to_host_wide(&mut self) -> bool {
+        self.host_wide |= self.redis.is_none();
+        self.host_wide
+    }
+
+    /// Whether the gates are shared with this machine's other processes.
+    #[cfg(unix)]
+    pub fn is_host_wide(&self) -> bool {
+        self.host_wide
+    }
+
+    /// Where this machine's processes meet.
+    #[cfg(unix)]
+    pub fn host(&self) -> anyhow::Result<tidegate_host::Host> {
+        host_at(self.host_dir.as_deref())
+    }
+
     /// This replica's part of a gate's settings.
     pub fn local(&self, settings: &Settings) -> anyhow::Result<Settings> {
         let parts = self.replicas.filter(|_| self.redis.is_none());
@@ -96,7 +134,13 @@ pub struct Store {
 impl Store {
     /// The store that `options` name, if any. Gates connect to it as they are attached.
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let Options { redis, lease, on_store_loss, replicas } = options;
+        let Options { host_wide, host_dir, redis, lease, on_store_loss, replicas } = options;
+        ensure!(!host_wide || cfg!(unix), "`host_wide` needs Linux or macOS");
+        ensure!(
+            !host_wide || (redis.is_none() && replicas.is_none()),
+            "a host-wide limit cannot also have `redis` or `replicas`"
+        );
+        ensure!(*host_wide || host_dir.is_none(), "`host_dir` needs `host_wide` to be set");
         ensure!(*replicas != Some(0), "`replicas` must be more than zero");
         let shares = *on_store_loss == Some(OnStoreLoss::Share);
         let redis = match redis {
@@ -131,8 +175,24 @@ impl Store {
         self.options.local(settings)
     }
 
+    /// Where this machine's processes meet.
+    #[cfg(unix)]
+    pub fn host(&self) -> anyhow::Result<tidegate_host::Host> {
+        self.options.host()
+    }
+
+    /// Whether other processes count this one's calls.
+    #[cfg(unix)]
+    pub fn is_shared(&self) -> bool {
+        self.options.host_wide || self.redis.is_some()
+    }
+
     /// Shares a gate that has just been built and has admitted nothing.
     pub fn attach(&self, gate: &Gate) -> anyhow::Result<()> {
+        #[cfg(unix)]
+        if self.options.host_wide {
+            self.host()?.share(gate)?;
+        }
         if let Some(store) = &self.redis {
             let mut replicas = self.replicas();
             replicas.retain(|(_, replica)| replica.status().state != State::Left);

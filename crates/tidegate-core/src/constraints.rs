@@ -9,7 +9,7 @@ use crate::{
     rejected::Reason,
     settings::Rules,
     stats::Stats,
-    supply::Supply,
+    supply::{Supply, direct::DirectSupply},
     time::Nanos,
 };
 
@@ -50,6 +50,7 @@ constraints! {
     ; optional
     quotas: Quotas,
     supply: Supply,
+    direct: DirectSupply,
 }
 
 /// Returns the answer from the enclosing function if there is one.

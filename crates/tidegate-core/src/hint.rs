@@ -49,7 +49,7 @@ impl Refusal<'_> {
         Rejected {
             gate: level.name().clone(),
             policy: tree[self.asked].rules().policy,
-            limit: level.capacity() as u32,
+            limit: level.shared_limit() as u32,
             retry_after_ms: NonZeroU64::new(hint.div_ceil(MILLISECOND)),
             reason,
             scope: if local { Scope::Process } else { level.scope() },

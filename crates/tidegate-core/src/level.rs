@@ -203,7 +203,14 @@ impl Level {
     }
 
     pub fn scope(&self) -> Scope {
-        self.constraints.supply.as_ref().map_or(Scope::Process, |supply| supply.scope())
+        let own = self.constraints.direct.as_ref().map_or(Scope::Process, |direct| direct.scope);
+        self.constraints.supply.as_ref().map_or(own, |supply| supply.scope())
+    }
+
+    /// The limit to name in a rejection, which another process's may have lowered.
+    pub fn shared_limit(&self) -> usize {
+        let shared = self.constraints.direct.as_ref().and_then(|direct| direct.store.occupancy());
+        shared.map_or(usize::MAX, |shared| shared.limit).min(self.capacity())
     }
 
     #[inline]

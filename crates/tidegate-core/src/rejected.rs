@@ -102,14 +102,17 @@ pub enum Scope {
     Process,
     /// All the replicas that share a store.
     Deployment,
+    /// All the processes of one machine that share the gate.
+    Host,
 }
 
 impl Scope {
-    /// The name on the wire: `process` or `deployment`.
+    /// The name on the wire: `process`, `host` or `deployment`.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Process => "process",
             Self::Deployment => "deployment",
+            Self::Host => "host",
         }
     }
 }

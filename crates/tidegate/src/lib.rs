@@ -35,6 +35,7 @@ mod gate;
 mod permit;
 
 mod builder;
+mod direct;
 mod job;
 #[cfg(feature = "metrics")]
 mod metrics;

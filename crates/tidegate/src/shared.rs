@@ -358,6 +358,7 @@ impl Drop for Locked<'_> {
         if timer.must_be_set(engine.next_deadline()) {
             set_timer(engine, timer);
         }
+        engine.publish_usage();
         while let Some(event) = engine.next_event() {
             wakers.take(event, &mut self.to_wake);
         }

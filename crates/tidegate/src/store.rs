@@ -60,10 +60,12 @@ use std::{
 
 pub use tidegate_core::adaptive::{AdaptiveDemand, DeploymentLimit, Relayed, Samples};
 pub use tidegate_core::supply::{
-    Demand, Grant, Head, Lack, Look, OnShortage, Outlook, Rates, Shortfall, Stretch, Term,
+    Charge, Claim, Demand, Denial, DirectStore, Grant, Head, Lack, Look, Occupancy, OnShortage,
+    Outlook, Rates, Shortfall, Stretch, Term, Usage,
 };
 use tidegate_core::{Event, Key, nanos, supply::Topic};
 
+pub use crate::direct::{DirectLink, unseen_length};
 use crate::{gate::Gate, shared::GateRef};
 
 /// Supplies one gate, or one of its keys, which admits nothing beyond what has been granted here.

@@ -3,7 +3,7 @@
 mod metrics;
 mod status;
 
-use std::{future::ready, net::SocketAddr};
+use std::{future::ready, io, net::SocketAddr, time::Duration};
 
 use http::StatusCode;
 use tidegate_http::AllowedHosts;
@@ -69,6 +69,34 @@ pub async fn start_with(
         ready(refusal.unwrap_or_else(|| answer(request.uri().path(), &gates, sidecar().as_ref())))
     }));
     Ok(Some(address))
+}
+
+/// [`start_with`] an address that a draining proxy may still have. If so, it starts once that one ends.
+pub async fn start_once_free(
+    address: SocketAddr,
+    hosts: watch::Receiver<AllowedHosts>,
+    gates: &Gates,
+    sidecar: impl Fn() -> Option<Sidecar> + Clone + Send + Sync + 'static,
+) -> anyhow::Result<SocketAddr> {
+    let gates = gates.clone();
+    let start = move || {
+        let (hosts, gates, sidecar) = (hosts.clone(), gates.clone(), sidecar.clone());
+        async move { start_with(Some(address), hosts, &gates, sidecar).await }
+    };
+    match start().await {
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::AddrInUse) =>
+        {
+            tracing::warn!("the admin listener will start once {address} is free");
+            tokio::spawn(async move {
+                while start().await.is_err() {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            });
+            Ok(address)
+        }
+        started => Ok(started?.unwrap_or(address)),
+    }
 }
 
 fn answer(path: &str, gates: &Gates, sidecar: Option<&Sidecar>) -> Response {

@@ -38,6 +38,8 @@ pub(super) struct Entry {
     /// The retired gates whose calls count against its limit.
     pub predecessors: HashSet<Id>,
     pub raise: Raise,
+    /// The slots of calls that an earlier process let in.
+    pub inherited: usize,
     pub retired: bool,
 }
 
@@ -60,6 +62,7 @@ impl Entry {
             covers: HashSet::new(),
             predecessors: HashSet::new(),
             raise: Raise::default(),
+            inherited: 0,
             retired: false,
         }
     }

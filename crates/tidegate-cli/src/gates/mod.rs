@@ -5,6 +5,7 @@ mod entry;
 mod plan;
 mod reload;
 mod report;
+mod restart;
 mod succession;
 mod withholding;
 

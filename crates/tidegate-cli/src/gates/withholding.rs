@@ -44,7 +44,9 @@ pub(super) fn withhold(entries: &mut [Entry]) {
         let predecessors = entry.predecessors.iter().filter_map(|id| retired.get(id));
         // An outer gate's figure includes those of the gates within it.
         let is_counted = |old: &Entry| old.outers.iter().any(|id| entry.predecessors.contains(id));
-        predecessors.filter(|(_, old)| !is_counted(old)).map(|(slots, _)| slots).sum()
+        predecessors
+            .filter(|(_, old)| !is_counted(old))
+            .fold(entry.inherited, |sum, (slots, _)| sum + slots)
     };
     let owed: Vec<usize> = entries.iter().map(owed).collect();
 

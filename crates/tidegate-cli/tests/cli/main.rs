@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod docs;
 pub mod harness;
+mod host;
 mod lab;
 mod logs;
 mod mcp;

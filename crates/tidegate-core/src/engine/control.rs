@@ -67,6 +67,8 @@ impl Engine {
         let (until, level) = (self.now().saturating_add(length), &mut self.tree[id]);
         level.constraints.supply.iter_mut().for_each(|supply| supply.note_paused(key, until));
         self.dispatcher.alert_supplier(id, level);
+        let direct = self.tree[id].constraints.direct.iter_mut();
+        direct.for_each(|it| it.store.pause(key, std::time::Duration::from_nanos(length)));
         self.pause_here(id, key, length);
     }
 

@@ -22,6 +22,7 @@
 mod adapting;
 mod arrival;
 mod control;
+mod direct;
 mod parts;
 mod supplied;
 
@@ -60,13 +61,21 @@ pub struct Engine {
     unseen: Slab<(LevelId, Hold)>,
     /// The level whose slots are lent, and when they must be called in.
     lent: Option<(LevelId, Nanos)>,
+    /// The levels that have a direct store.
+    direct: Vec<LevelId>,
 }
 
 impl Engine {
     /// An engine with no gates, at time 1. `seed` decides the jitter in retry hints.
     pub fn new(seed: u64) -> Self {
         let dispatcher = Dispatcher::new(seed);
-        Self { tree: Tree::default(), dispatcher, unseen: Slab::new(), lent: None }
+        Self {
+            tree: Tree::default(),
+            dispatcher,
+            unseen: Slab::new(),
+            lent: None,
+            direct: Vec::new(),
+        }
     }
 
     /// Adds a gate, within `outer` if that is given.

@@ -21,7 +21,7 @@ impl Engine {
     /// if it already has a supplier.
     pub fn attach_supplier(&mut self, id: LevelId) -> bool {
         let (now, level) = (self.now(), &mut self.tree[id]);
-        let is_first = level.constraints.supply.is_none();
+        let is_first = level.constraints.supply.is_none() && level.constraints.direct.is_none();
         if is_first {
             let mut supply = Box::<Supply>::default();
             supply.configure(now, level.rules());

@@ -7,6 +7,7 @@
 
 mod allowance;
 mod demand;
+pub(crate) mod direct;
 mod grant;
 mod keys;
 mod running;
@@ -18,6 +19,7 @@ use self::running::RunningCalls;
 pub use self::{
     allowance::Stretch,
     demand::{Demand, Head, Lack, Look, Shortfall},
+    direct::{Charge, Claim, Denial, DirectStore, Occupancy, Usage},
     grant::{Grant, OnShortage, Outlook, Rates, Term},
 };
 pub(crate) use self::{keys::KeyShares, share::Share};

@@ -16,10 +16,13 @@ use tokio::{
 
 use super::{PATIENCE, get, soon};
 
+/// Keeps the notices of draining proxies out of the user's own directory.
+const HOST_DIR: (&str, &str) = ("TIDEGATE_HOST_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/host"));
+
 /// The binary with these arguments and all three streams piped. It is killed when dropped.
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
-    command.args(args).kill_on_drop(true).env("COLUMNS", "100");
+    command.args(args).kill_on_drop(true).env("COLUMNS", "100").envs([HOST_DIR]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -29,7 +32,7 @@ pub fn command_under(limit: &str, args: &[&str]) -> Command {
     let mut command = Command::new("sh");
     let script = format!("ulimit {limit} && exec \"$@\"");
     command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_tidegate")]).args(args);
-    command.kill_on_drop(true).stderr(Stdio::piped());
+    command.kill_on_drop(true).stderr(Stdio::piped()).envs([HOST_DIR]);
     command
 }
 

@@ -19,8 +19,8 @@ async fn each_command_and_client_entry_starts_a_gate() {
         commands.push(serde_json::from_str::<Vec<String>>(list).unwrap().join(" "));
     }
     let flags = commands.iter().filter_map(|line| line.strip_prefix("mcp ")?.split(" -- ").next());
-    let flags: Vec<_> = flags.filter(|flags| !flags.contains("--redis")).collect();
-    assert_eq!(flags.len(), 5);
+    let flags: Vec<_> = flags.collect();
+    assert_eq!(flags.len(), 6);
     for flags in flags {
         Rig::start(flags).await.up(&[call(1, "t")]).await;
     }

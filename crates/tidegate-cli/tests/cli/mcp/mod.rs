@@ -7,7 +7,7 @@ mod docs;
 mod ending;
 mod framing;
 mod http;
-mod peers;
+pub mod peers;
 mod progress;
 pub mod rig;
 mod sdks;

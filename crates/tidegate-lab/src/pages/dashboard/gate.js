@@ -70,7 +70,7 @@ function stateOf(gate, now) {
 /** @param {Gate} gate */
 function factsOf(gate) {
   const facts = [
-    gate.scope === "deployment" ? "Limit shared by the deployment" : "Limit for this process",
+    gate.scope === "process" ? "Limit for this process" : `Limit shared by the ${gate.scope}`,
     gate.store && `replicas: ${count(gate.store.replicas)}, leased here: ${count(gate.store.leased)}`,
     gate.adaptive && "adaptive",
     gate.within !== null && `within ${gate.within}`,

@@ -3,7 +3,7 @@
 /**
  * @typedef {object} Gate One gate's part of /status.
  * @property {string} name
- * @property {"process" | "deployment"} scope
+ * @property {"process" | "host" | "deployment"} scope
  * @property {string | null} within
  * @property {string} policy
  * @property {boolean} adaptive

@@ -1,0 +1,101 @@
+//! Taking a seat, and clearing the seats of members that have gone.
+
+use std::io;
+
+use crate::{
+    census::Census,
+    clock::Nanos,
+    error::Error,
+    state::{Directory, MOST_SEATS, Record, Seat, Table, WakePipe},
+};
+
+/// The empty seats that are left for newcomers when the file is cut back, and the fewest to cut.
+const SPARE_SEATS: usize = 8;
+
+/// Writes `own` to a seat of the gate's table, with what it inherits there.
+pub(super) fn take_seat(
+    directory: &Directory,
+    name: &str,
+    own: &mut Record,
+) -> Result<(Table, Seat, WakePipe), Error> {
+    directory.create()?;
+    let path = directory.stem(name).with_extension(Table::EXTENSION);
+    let mut sit = || {
+        let mut table = Table::open(&path, true)?;
+        table.ensure_header(name)?;
+        let seat = reserve_any(&mut table)?;
+        if let Some(old) = table.record(seat) {
+            own.paused_until = own.paused_until.max(old.paused_until);
+            own.keys_paused_at = own.keys_paused_at.max(old.keys_paused_at);
+            own.meters = [0, 1].map(|rate| own.meters[rate].max(old.meters[rate]));
+        }
+        let pipe = WakePipe::create(&path, seat)?;
+        table.write(seat, own)?;
+        table.occupy(seat)?;
+        io::Result::Ok((table, seat, pipe))
+    };
+    sit().map_err(|error| Error::at(&path, error))
+}
+
+fn reserve_any(table: &mut Table) -> io::Result<Seat> {
+    let now = table.read()?;
+    // Trying a lock takes as long as there are locks, so those that are surely taken come last.
+    let is_in_line =
+        |seat: &Seat| table.record(*seat).is_some_and(|it| it.wants > 0 && now < it.fresh_until);
+    let (waiting, rest): (Vec<_>, Vec<_>) = (0..table.records().len()).partition(is_in_line);
+    for seat in rest.into_iter().chain(table.records().len()..MOST_SEATS).chain(waiting) {
+        if reserve_if_unused(table, seat)? {
+            return Ok(seat);
+        }
+    }
+    Err(io::Error::other(format!("{MOST_SEATS} processes share this gate, which is the most")))
+}
+
+/// Reserves the seat if it has no member and holds nothing, and then leaves the table freshly read.
+fn reserve_if_unused(table: &mut Table, seat: Seat) -> io::Result<bool> {
+    if !table.try_reserve(seat..seat + 1)? {
+        return Ok(false);
+    }
+    let holds = table.read().map(|now| {
+        table.record(seat).is_some_and(|old| Census { table, now, own: None }.holds((seat, &old)))
+    });
+    if !matches!(holds, Ok(false)) {
+        table.unreserve(seat..seat + 1)?;
+    }
+    Ok(!holds?)
+}
+
+/// Vacates the seats of dead members and of damaged records, which slow every reader down.
+pub(super) fn tidy(table: &mut Table, own: Seat, now: Nanos) -> io::Result<()> {
+    cut_back(table, own, now)?;
+    for seat in (0..table.records().len()).filter(|seat| *seat != own) {
+        let is_suspect = seat < table.records().len()
+            && table.record(seat).is_none_or(|old| old.id != 0 && old.fresh_until <= now);
+        if is_suspect && reserve_if_unused(table, seat)? {
+            let written = table.write(seat, &table.record(seat).unwrap_or_default().vacated());
+            table.unreserve(seat..seat + 1).and(written)?;
+        }
+    }
+    Ok(())
+}
+
+/// A newcomer that sits down just then, beyond the end, loses its record and writes it again.
+fn cut_back(table: &mut Table, own: Seat, now: Nanos) -> io::Result<()> {
+    let spent_tail = |table: &Table| {
+        let matters = |record: &Option<Record>| record.is_some_and(|it| !it.is_spent(now));
+        table.records().iter().rposition(matters).unwrap_or(0).max(own) + 1 + SPARE_SEATS
+            ..table.records().len()
+    };
+    let tail = spent_tail(table);
+    if tail.len() < SPARE_SEATS || !table.try_reserve(tail.clone())? {
+        return Ok(());
+    }
+    let cut = table.read().and_then(|_| {
+        if spent_tail(table) == tail {
+            tail.clone().for_each(|seat| WakePipe::remove(table.path(), seat));
+            table.truncate(tail.start)?;
+        }
+        table.read().map(drop)
+    });
+    table.unreserve(tail).and(cut)
+}
