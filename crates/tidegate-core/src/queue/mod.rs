@@ -181,8 +181,8 @@ impl Queue {
 
     /// The lane misses its turn.
     pub fn send_back(&mut self, id: LaneId) {
-        let mark = self.shares.join(id, None);
-        self.send_back_to(id, Some(mark));
+        let mark = self.shares.is_in_use().then(|| self.shares.join(id, None));
+        self.send_back_to(id, mark);
     }
 
     fn send_back_to(&mut self, id: LaneId, mark: Option<f64>) {
