@@ -153,7 +153,9 @@ impl Store {
                  `on_store_loss` is share"
             ),
             Some(Url(url)) => {
-                let mut store = tidegate_redis::Store::new(url)?
+                let mut store = tidegate_redis::Store::new(url)
+                    // Its message includes its source, which would otherwise be printed twice.
+                    .map_err(|error| anyhow::anyhow!("{error}"))?
                     .on_loss(if shares { OnLoss::Share } else { OnLoss::Refuse })
                     .replicas(replicas.unwrap_or(0) as usize);
                 if let Some(lease) = lease {

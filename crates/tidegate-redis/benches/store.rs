@@ -13,7 +13,7 @@ use std::{
 
 use redis::{AsyncConnectionConfig, Script, aio::MultiplexedConnection};
 use server::{Server, prime};
-use tidegate::{Builder, Gate, Rate};
+use tidegate::{Builder, Gate, Permit, Rate, Rejected};
 use tidegate_redis::{Replica, Store};
 use tokio::task::{JoinSet, yield_now};
 
@@ -29,18 +29,21 @@ const RELEASE: &str = "return redis.call('ZREM', KEYS[1], ARGV[1])";
 #[derive(Clone)]
 enum Limiter {
     Leased(Gate),
-    Usual { connection: MultiplexedConnection, scripts: Arc<[Script; 2]>, limit: usize },
+    /// Every call has the same key.
+    Keyed(Gate),
+    Usual {
+        connection: MultiplexedConnection,
+        scripts: Arc<[Script; 2]>,
+        limit: usize,
+    },
 }
 
 impl Limiter {
     /// One call, which holds its slot over a yield.
     async fn call(&mut self) -> bool {
         match self {
-            Self::Leased(gate) => {
-                let permit = gate.acquire().await;
-                yield_now().await;
-                permit.is_ok()
-            }
+            Self::Leased(gate) => hold(gate.acquire().await).await,
+            Self::Keyed(gate) => hold(gate.request().key("tenant").acquire().await).await,
             Self::Usual { connection, scripts, limit } => {
                 let [mut acquire, mut release] =
                     scripts.each_ref().map(|script| script.key("usual"));
@@ -54,6 +57,11 @@ impl Limiter {
             }
         }
     }
+}
+
+async fn hold(permit: Result<Permit, Rejected>) -> bool {
+    yield_now().await;
+    permit.is_ok()
 }
 
 /// Admissions a second, and store commands per admission.
@@ -81,7 +89,8 @@ async fn leased(server: &Server, gate: Builder, replicas: usize, callers: usize)
     for _ in 0..replicas {
         let gate = gate.clone().build().unwrap();
         handles.push(Store::new(&server.url()).unwrap().share(&gate).unwrap());
-        limiters.push(Limiter::Leased(gate));
+        let has_keys = gate.settings().restricts_keys();
+        limiters.push(if has_keys { Limiter::Keyed(gate) } else { Limiter::Leased(gate) });
     }
     let figures = measure(server, &limiters, callers).await;
     drop(limiters);
@@ -123,12 +132,18 @@ async fn main() {
     }
 
     println!("\n| replicas | shared rate | delivered | commands/call |\n|---|---|---|---|");
-    for (replicas, rate) in [(1, 200), (3, 200), (1, 20_000), (3, 20_000)] {
-        let paced = gate(64).rate(Rate::per_second(rate));
-        let (delivered, commands) = leased(&server, paced, replicas, 16).await;
-        println!(
-            "| {replicas} | {rate}/s | {:.1}% | {commands:.3} |",
-            100.0 * delivered / rate as f64
-        );
+    let whose = [("", Builder::rate as fn(_, _) -> _), (" for a key", Builder::key_rate)];
+    for (whose, pace) in whose {
+        for (replicas, rate) in [(1, 200), (3, 200), (1, 20_000), (3, 20_000)] {
+            let paced = pace(gate(64), Rate::per_second(rate));
+            let (delivered, commands) = leased(&server, paced, replicas, 16).await;
+            let share = 100.0 * delivered / rate as f64;
+            println!("| {replicas} | {rate}/s{whose} | {share:.1}% | {commands:.3} |");
+        }
     }
+
+    let (calls, commands) = leased(&server, gate(64).key_limit(48), 3, 16).await;
+    println!(
+        "\nThree replicas under a key_limit: {calls:.0} calls/s, {commands:.5} commands/call."
+    );
 }

@@ -53,6 +53,35 @@ fn a_file_that_cannot_be_read_is_the_errors_source() {
     assert_eq!(source.unwrap().kind(), std::io::ErrorKind::NotFound);
 }
 
+/// A second provider among rustls's features makes `ClientConfig::builder()` panic in any crate.
+#[test]
+fn a_tls_provider_comes_only_with_the_feature_that_names_it() {
+    for (features, expected) in
+        [("", [false, false]), ("tls", [true, false]), ("tls-ring", [true, true])]
+    {
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo.args([
+            "tree",
+            "--frozen",
+            "-p",
+            "tidegate-redis",
+            "-e",
+            "normal",
+            "--prefix",
+            "none",
+        ]);
+        let tree = cargo.args(["--features", features]).output().unwrap();
+        assert!(tree.status.success(), "{tree:?}");
+        let tree = String::from_utf8(tree.stdout).unwrap();
+        assert_eq!(
+            ["\nrustls v", "\nring v"].map(|name| tree.contains(name)),
+            expected,
+            "{features}"
+        );
+        assert!(!tree.contains("aws-lc"));
+    }
+}
+
 #[test]
 fn a_lease_out_of_range_is_refused() {
     for lease in [Duration::ZERO, Duration::MAX] {
