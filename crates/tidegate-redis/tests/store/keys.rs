@@ -1,6 +1,6 @@
 //! Each key's own limit and rates, over all replicas.
 
-use tidegate::{KeyRules, Permit, Policy, Rate, Reason, Rejected, Scope};
+use tidegate::{Gate, KeyRules, Permit, Policy, Pool, Rate, Reason, Rejected, Scope};
 use tidegate_redis::{OnLoss, State, Store};
 use tokio::time::{Instant, sleep};
 
@@ -162,4 +162,21 @@ async fn without_the_store_a_new_key_is_refused_or_has_a_share_as_its_gate_does(
     server.kill();
     assert_eq!(call(&refuses, "tenant").await.unwrap_err().reason(), Reason::StoreUnavailable);
     drop(call(&shares, "tenant").await.unwrap());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_keys_limit_holds_at_a_pools_member() {
+    let server = primed().await;
+    let (mut load, mut pools) = (Load::default(), Vec::new());
+    for _ in 0..2 {
+        let gate = Gate::builder("pool").limit(100).build().unwrap();
+        let member = Member::join(&server.url(), LEASE, limit(4).key_limit(2).beside(&gate)).await;
+        let pool = Pool::new(&gate);
+        pool.set_members(std::slice::from_ref(&member.gate), &[]).unwrap();
+        load.add_calls(pool.request().key("tenant"));
+        pools.push((pool, member));
+    }
+    load.flows(20).await;
+    load.peaks_at(2).await;
 }

@@ -82,12 +82,12 @@ async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
     until("the standby knows its master", || standby.try_run::<()>(&follow).is_ok()).await;
     until("the standby follows", || owner.says("INFO replication", "state=online")).await;
     let listed = || format!("{:?}", seed.run::<redis::Value>("CLUSTER SLOTS"));
-    // A name with braces of its own must still keep both of its keys together.
+    // A name with braces of its own must still keep all of its keys together.
     let name = "}{odd} name{";
     prime(&seed.url(), name).await;
     until("the standby is listed", || listed().contains(&format!("({})", standby.port))).await;
 
-    let members = group(&seed.url(), 3, Gate::builder(name).limit(5)).await;
+    let members = group(&seed.url(), 3, Gate::builder(name).limit(5).key_limit(1)).await;
     members[0].pause_key_for("key", LEASE);
     let load = Load::on(&members);
     load.flows(10).await;
@@ -99,6 +99,7 @@ async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
     members[0].until(State::Connected).await;
     load.flows(10).await;
     load.peaks_at(5).await;
+    drop(members[1].request().key("tenant").acquire().await.unwrap());
 }
 
 #[tokio::test]
