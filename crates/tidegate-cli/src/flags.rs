@@ -80,7 +80,15 @@ impl GateFlags {
 
     /// The settings, checked and with the command's defaults filled in.
     pub fn settings(&self, defaults: &Defaults) -> anyhow::Result<Settings> {
-        let mut settings = Settings::default();
+        self.settings_over(Settings::default(), defaults)
+    }
+
+    /// The same, keeping those of `settings` that have no flag here.
+    pub fn settings_over(
+        &self,
+        mut settings: Settings,
+        defaults: &Defaults,
+    ) -> anyhow::Result<Settings> {
         settings.limit = self.limit;
         settings.policy = self.policy;
         settings.max_wait = self.max_wait;

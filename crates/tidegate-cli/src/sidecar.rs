@@ -85,8 +85,15 @@ impl Running {
 
         let (reloads, seen) = watch::channel(Reloads::default());
         let watched = Arc::downgrade(&proxy);
-        let figures =
-            move || Some(Sidecar { proxy: watched.upgrade()?.stats(), reloads: *seen.borrow() });
+        let figures = move || {
+            let proxy = watched.upgrade()?;
+            Some(Sidecar {
+                proxy: proxy.stats(),
+                models: proxy.model_stats(),
+                keys: proxy.tenant_tokens(),
+                reloads: *seen.borrow(),
+            })
+        };
         let (admin_hosts, hosts) = watch::channel(config.admin_hosts());
         let admin = match config.server.admin {
             Some(admin) if has_predecessor => {
@@ -115,6 +122,7 @@ impl Running {
     async fn reload(&mut self, flags: &ProxyFlags) {
         let mut loaded = flags.load();
         if let Ok(next) = &mut loaded {
+            Arc::make_mut(&mut next.tenants).carry_on_from(&self.config.tenants);
             next.addresses = names::resolve(next, &self.config.addresses).await;
         }
         let reloaded = loaded.and_then(|next| {

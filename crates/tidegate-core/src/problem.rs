@@ -23,8 +23,12 @@ pub const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms")
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorForm {
-    /// An object with a `message`, as OpenAI, Anthropic and Google have it.
+    /// An object with a `message` and the reason as its `code`, as OpenAI has it.
     Object,
+    /// The same with one of Anthropic's names for its `type`.
+    Anthropic,
+    /// Google's object, whose `code` is the status and whose `status` is gRPC's name for it.
+    Google,
     /// A string, as Ollama has it.
     Text,
 }
@@ -34,14 +38,24 @@ pub enum ErrorForm {
 struct Summary {
     r#type: &'static str,
     title: &'static str,
-    status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
     detail: String,
 }
 
 impl Summary {
     fn new(status: StatusCode, detail: String) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), detail }
+        Self { r#type: "about:blank", title, status: Some(status.as_u16()), detail }
+    }
+
+    /// Where a vendor's errors have a member of the same name, its clients must find theirs.
+    fn in_form(self, form: ErrorForm) -> Self {
+        match form {
+            ErrorForm::Anthropic => Self { r#type: "error", ..self },
+            ErrorForm::Google => Self { status: None, ..self },
+            ErrorForm::Object | ErrorForm::Text => self,
+        }
     }
 }
 
@@ -90,16 +104,33 @@ struct WithError<'a, P> {
 enum ErrorMember<'a> {
     Text(&'a str),
     Object { message: &'a str, r#type: &'static str, code: Option<&'static str> },
+    Google { code: u16, message: &'a str, status: &'static str },
 }
 
 /// The problem's JSON without its closing brace, so that a member can be added.
 fn open_json(
     problem: &impl Serialize,
+    status: StatusCode,
     message: &str,
     code: Option<&'static str>,
     form: ErrorForm,
 ) -> Vec<u8> {
+    let (at_anthropic, at_google) = match status.as_u16() {
+        400 => ("invalid_request_error", "INVALID_ARGUMENT"),
+        401 => ("authentication_error", "UNAUTHENTICATED"),
+        403 => ("permission_error", "PERMISSION_DENIED"),
+        404 => ("not_found_error", "NOT_FOUND"),
+        413 => ("request_too_large", "INVALID_ARGUMENT"),
+        429 => ("rate_limit_error", "RESOURCE_EXHAUSTED"),
+        503 => ("overloaded_error", "UNAVAILABLE"),
+        504 => ("timeout_error", "DEADLINE_EXCEEDED"),
+        _ => ("api_error", "UNKNOWN"),
+    };
     let error = match form {
+        ErrorForm::Anthropic => ErrorMember::Object { message, r#type: at_anthropic, code },
+        ErrorForm::Google => {
+            ErrorMember::Google { code: status.as_u16(), message, status: at_google }
+        }
         ErrorForm::Text => ErrorMember::Text(message),
         ErrorForm::Object => ErrorMember::Object { message, r#type: "tidegate", code },
     };
@@ -110,7 +141,8 @@ fn open_json(
 
 /// The response for a failure that is not a rejection, such as a 502.
 pub fn error(status: StatusCode, detail: &str, form: ErrorForm) -> Response<Bytes> {
-    let json = open_json(&Summary::new(status, detail.into()), detail, None, form);
+    let json =
+        open_json(&Summary::new(status, detail.into()).in_form(form), status, detail, None, form);
     response(status, [&json[..], b"}\n"].concat())
 }
 
@@ -140,8 +172,10 @@ fn rejection_json(rejected: &Rejected, form: ErrorForm) -> Vec<u8> {
         last.take_if(|(known, _)| *known != facts);
         let (_, json) = last.get_or_insert_with(|| {
             let problem = Problem::from(&facts.0);
+            let problem = Problem { summary: problem.summary.in_form(form), ..problem };
             let message = [problem.reason, ": ", &problem.summary.detail].concat();
-            let json = open_json(&problem, &message, Some(problem.reason), form);
+            let json =
+                open_json(&problem, status(rejected.reason), &message, Some(problem.reason), form);
             (facts, json)
         });
         let mut digits = itoa::Buffer::new();

@@ -33,6 +33,9 @@ use crate::{
 const LAST_LOOK: Duration = Duration::from_millis(20);
 const LAST_LOOK_BYTES: usize = 1 << 20;
 
+/// How long a stream is read on after a half-close. llama.cpp looks for one once a second.
+const LAST_WORD: Duration = Duration::from_millis(1200);
+
 /// A stream with no steady pace is given this long after its last write to make another. A model
 /// on a small processor still writes a token in less.
 const NEXT_WRITE: Duration = Duration::from_secs(2);
@@ -100,6 +103,7 @@ pub(crate) fn call<B: Payload, E: 'static>(call: Pin<Box<dyn Call<B, E>>>, slot:
         drop(call);
         return;
     };
+    slot.model.iter().for_each(|model| model.caller_left(permit));
     if let Work::Handler(task) = &slot.work {
         task.caller_left();
     }
@@ -160,6 +164,7 @@ pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
     unread.skip_what_is_in_memory();
     let Some(held) = unread.0.held() else { return };
     held.permit.note_abandoned();
+    held.model.iter().for_each(|model| model.caller_left(&held.permit));
     if let Some(watch) = Watch::start(&held.permit) {
         detach(unread.see_out(watch));
     }
@@ -181,6 +186,9 @@ pub(crate) fn timed_out_body(held: Held) {
 #[cold]
 pub(crate) fn broken_body(held: Held) {
     if let Some(watch) = Watch::start(&held.permit) {
+        if held.was_half_closed() {
+            return detach(after_close(held, watch));
+        }
         let time = held.pace.linger().min(LONGEST_IDLE_LINGER);
         detach(linger(held.permit, time, watch));
     }
@@ -241,6 +249,9 @@ impl<B: Payload> Unread<B> {
 
     async fn see_out(mut self, watch: Watch) {
         self.discard(LAST_LOOK_BYTES, LAST_LOOK).await;
+        if self.under_way().is_some_and(Held::was_half_closed) {
+            self.discard(LAST_LOOK_BYTES, LAST_WORD).await;
+        }
         let Some(held) = self.under_way() else { return };
         let watched = match held.permit.on_abandon() {
             Abandon::Drain => self.drain(watch).await,

@@ -14,6 +14,7 @@ use tidegate::{Permit, Reason, Signal};
 use crate::{
     Payload, ReadAhead, Unseen, abandon,
     feedback::{is_clients_timeout, signal_of_trailers},
+    model_call::{self, Metered},
     pace::Pace,
 };
 
@@ -50,6 +51,7 @@ enum Source<B: Payload> {
 /// A permit whose response is under way.
 pub(crate) struct Held {
     pub permit: Permit,
+    pub model: Option<Box<Metered>>,
     /// `None` after a 101: a handshake's time says nothing of the dependency's capacity.
     signal: Option<Signal>,
     /// The bytes to come, or more than ever will if that is not known. hyper drops a body that has
@@ -67,6 +69,7 @@ impl Held {
     #[inline]
     pub fn new(
         permit: Permit,
+        model: Option<Box<Metered>>,
         signal: Signal,
         response: &Response<impl Body>,
         may_be_idle: bool,
@@ -75,6 +78,7 @@ impl Held {
         let left = response.body().size_hint().exact().or_else(stated);
         Self {
             permit,
+            model,
             signal: Some(signal),
             left: left.unwrap_or(u64::MAX),
             pace: Pace::default(),
@@ -86,12 +90,17 @@ impl Held {
     pub fn upgraded(permit: Permit) -> Self {
         Self {
             permit,
+            model: None,
             signal: None,
             left: 0,
             pace: Pace::default(),
             may_be_idle: true,
             is_abandoned: false,
         }
+    }
+
+    pub fn was_half_closed(&self) -> bool {
+        self.model.as_ref().is_some_and(|model| model.was_half_closed())
     }
 
     /// Takes note of what `body` gave, and says whether that was its end.
@@ -101,6 +110,11 @@ impl Held {
         next: Option<&Result<Frame<Bytes>, B::Error>>,
         body: &B,
     ) -> bool {
+        if let Some(model) = &mut self.model
+            && let Some(data) = next.and_then(|next| next.as_ref().ok()?.data_ref())
+        {
+            model.meter.read_body(data);
+        }
         let ending = match next {
             None => None,
             Some(Err(_)) => Some(Signal::Failed),
@@ -153,8 +167,8 @@ impl<B: Payload> GateBody<B> {
 
     #[inline(always)]
     fn release(&mut self) {
-        if let Some(Held { permit, signal: Some(signal), .. }) = self.held.take() {
-            permit.report(signal);
+        if let Some(Held { permit, model, signal: Some(signal), .. }) = self.held.take() {
+            model_call::report(permit, model, signal);
         }
     }
 

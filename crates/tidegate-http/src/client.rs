@@ -15,14 +15,19 @@ use http::Extensions;
 use http_body::{Body, Frame, SizeHint};
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, Result};
-use tidegate::{Gate, Permit, Rejected, Turn};
+use tidegate::{Gate, Key, Permit, Rejected, Turn};
+use tidegate_llm::{Account, Endpoint, ModelCall, Models, ModelsStats, Recognition};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::{
     GateBody, Pauses, StillRunning,
     deadline::Deadline,
+    model_call::Metered,
     running::{CallKind, Running, Slot, Work},
 };
+
+/// Where OpenAI, Anthropic, Azure and Google take a credential.
+const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
 type Classify = dyn Fn(&Request, tidegate::Request) -> Option<tidegate::Request> + Send + Sync;
 
@@ -30,6 +35,9 @@ type Classify = dyn Fn(&Request, tidegate::Request) -> Option<tidegate::Request>
 ///
 /// The permit lasts until the response's body has been read or dropped, and a 429 pauses the gate
 /// as [`Pauses`] describes. A refused call fails with an error that [`rejection`] recognises.
+///
+/// A call to a model API is [recognised](Self::model_calls), costs its tokens, and is paced to the
+/// quotas that the answers state for its model. A 429 then pauses only that model.
 ///
 /// A call whose future is dropped, or whose timeout passes, follows the gate's
 /// [`on_abandon`](tidegate::Builder::on_abandon). To finish such a call the middleware must own the
@@ -49,13 +57,44 @@ pub struct GateMiddleware {
     classify: Option<Arc<Classify>>,
     pauses: Pauses,
     timeout: Option<Duration>,
+    models: Arc<Models>,
+    recognition: Recognition,
 }
 
 impl GateMiddleware {
     /// Middleware that sends each admitted call with `client`.
     pub fn new(gate: Gate, client: impl Into<ClientWithMiddleware>) -> Self {
         let client = Arc::new(client.into());
-        Self { gate, client, classify: None, pauses: Pauses::new(), timeout: None }
+        let (models, recognition) = (Arc::new(Models::new(gate.clone())), Recognition::ByPath);
+        Self {
+            gate,
+            client,
+            classify: None,
+            pauses: Pauses::new(),
+            timeout: None,
+            models,
+            recognition,
+        }
+    }
+
+    /// Which requests are model calls: by default, those to the APIs' well-known paths whose bodies
+    /// are in memory. A cost that [`classify`](Self::classify) gives one is left as it is.
+    pub fn model_calls(self, recognition: Recognition) -> Self {
+        Self { recognition, ..self }
+    }
+
+    /// The tokens and quotas of the model calls of this middleware and its clones, if there were any.
+    pub fn model_stats(&self) -> Option<ModelsStats> {
+        self.models.stats()
+    }
+
+    fn model_call(&self, request: &Request) -> Option<ModelCall> {
+        let (url, headers) = (request.url(), request.headers());
+        let endpoint = Endpoint::of(request.method(), url.path(), headers, self.recognition)?;
+        let prompt = endpoint.read(request.body()?.as_bytes()?)?;
+        let credential = CREDENTIALS.iter().find_map(|name| Some(Key::from(headers.get(*name)?)));
+        let in_query = || url.query_pairs().find(|pair| pair.0 == "key").map(|pair| pair.1.into());
+        Some(self.models.call(&prompt, Account::new(url.authority(), credential.or_else(in_query))))
     }
 
     /// Describes each request to the gate, as [`GateLayer::classify`](crate::GateLayer::classify)
@@ -95,6 +134,7 @@ impl GateMiddleware {
         mut request: Request,
         extensions: &mut Extensions,
         mut call: tidegate::Request,
+        model: Option<ModelCall>,
     ) -> Result<Response> {
         let stated = Deadline::of(request.headers()).map_err(Error::middleware)?;
         if let Some(stated) = &stated {
@@ -117,7 +157,8 @@ impl GateMiddleware {
         }
 
         let kind = CallKind::of(request.method(), request.headers());
-        let slot = Slot { work: Work::Forwarded(permit), kind, may_run_on };
+        let model = model.map(|call| Metered::new(&call, None));
+        let slot = Slot { work: Work::Forwarded(permit), kind, may_run_on, model };
         let sent = execute(self.client.clone(), request, extensions.clone());
         let running = Running::new(sent, Some(slot), Some(self.pauses));
         let mut response = match ends.into_iter().chain(stated.map(|s| s.answer_by())).min() {
@@ -143,12 +184,14 @@ impl Middleware for GateMiddleware {
         extensions: &mut Extensions,
         _: Next<'_>,
     ) -> Result<Response> {
+        let model = self.model_call(&request);
+        let call = model.as_ref().map_or_else(|| self.gate.request(), ModelCall::request);
         let call = match &self.classify {
-            Some(classify) => classify(&request, self.gate.request()),
-            None => Some(self.gate.request()),
+            Some(classify) => classify(&request, call),
+            None => Some(call),
         };
         if let Some(call) = call {
-            return self.send(request, extensions, call).await;
+            return self.send(request, extensions, call, model).await;
         }
         *request.timeout_mut() = request.timeout().copied().or(self.timeout);
         self.client.execute_with_extensions(request, extensions).await

@@ -9,10 +9,7 @@ use http::{
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 use tidegate_core::problem::RETRY_AFTER_MS;
 
-use crate::{
-    header::{GRPC_PUSHBACK, scaled, seconds, text},
-    vendors,
-};
+use crate::header::{GRPC_PUSHBACK, scaled, seconds, text};
 
 /// The headers that say when a quota's window ends, each with the one that says what is left of it.
 const RESETS: [(&str, &str); 3] = [
@@ -48,7 +45,7 @@ const EARLIEST_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
 /// ```
 pub fn retry_hint(headers: &HeaderMap) -> Option<Duration> {
     stated_wait(headers)
-        .or_else(|| vendors::quota_wait(headers))
+        .or_else(|| tidegate_llm::quota_wait(headers))
         .or_else(|| ratelimit_field(headers))
         .or_else(|| RESETS.into_iter().find_map(|(reset, left)| window_end(headers, reset, left)))
 }

@@ -28,13 +28,13 @@ mod header;
 mod hints;
 mod hosts;
 mod layer;
+mod model_call;
 mod pace;
 mod pause;
 mod pooled;
 mod read_ahead;
 mod running;
 mod service;
-mod vendors;
 mod wire;
 
 pub use body::{GateBody, Origin};
@@ -45,11 +45,13 @@ pub use feedback::{StillRunning, Unseen, signal_of_head};
 pub use hints::retry_hint;
 pub use hosts::{AllowedHosts, HostPattern};
 pub use layer::GateLayer;
+pub use model_call::HalfClose;
 pub use pause::{Pause, Pauses};
 pub use pooled::{ChosenMember, InsteadOf};
 pub use read_ahead::{Payload, ReadAhead};
 pub use service::{GateFuture, GateService};
 pub use tidegate_core::{DEFAULT_CALL_TIMEOUT, problem::Problem};
+pub use tidegate_llm::Recognition;
 pub use wire::Wire;
 
 #[cfg(all(doctest, feature = "reqwest"))]

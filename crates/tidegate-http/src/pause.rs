@@ -1,18 +1,16 @@
 //! Pausing a gate when its dependency says to slow down.
 
-use std::{borrow::Cow, io::Read, time::Duration};
+use std::time::Duration;
 
-use flate2::read::GzDecoder;
-use http::{HeaderMap, Response, StatusCode, header::CONTENT_ENCODING};
+use http::{HeaderMap, Response, StatusCode};
 use tidegate::{Permit, Signal};
+use tidegate_llm::RefusalBody;
 
 use crate::{
     Payload,
     feedback::{OVERLOADED, grpc_status, signal_of_head},
-    header::text,
     hints::{retry_hint, says_slow_down, stated_wait},
     read_ahead::ReadAhead,
-    vendors::RefusalBody,
     wire::code,
 };
 
@@ -69,7 +67,7 @@ impl Pauses {
         let mut said = None;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             let start = response.body_mut().read(BODY_BYTES, BODY_WAIT).await;
-            said = RefusalBody::read(&decoded(&start, response.headers()));
+            said = RefusalBody::read(&start, response.headers());
         }
         let in_body = match said {
             Some(RefusalBody::Permanent) => {
@@ -112,17 +110,6 @@ impl Default for Pauses {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Google compresses its errors for a caller that accepts gzip, as its own clients do.
-fn decoded<'a>(body: &'a [u8], headers: &HeaderMap) -> Cow<'a, [u8]> {
-    if !text(headers, CONTENT_ENCODING).is_some_and(|coding| coding.eq_ignore_ascii_case("gzip")) {
-        return body.into();
-    }
-    let mut plain = Vec::new();
-    // What cannot be decoded is not valid JSON either, and so gives no hint.
-    let _ = GzDecoder::new(body).take(BODY_BYTES as u64).read_to_end(&mut plain);
-    plain.into()
 }
 
 /// A pause that a response calls for. [`Pauses::inspect`] leaves it among the response's extensions.

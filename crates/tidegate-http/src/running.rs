@@ -12,7 +12,9 @@ use tidegate::{HostedTask, Permit, Signal};
 
 use crate::{
     GateBody, Origin, Pause, Pauses, Payload, ReadAhead, StillRunning, Unseen, Wire, abandon,
-    body::Held, feedback::signal_of_head,
+    body::Held,
+    feedback::signal_of_head,
+    model_call::{self, Metered},
 };
 
 /// What a request's head says of how its answer will come.
@@ -84,6 +86,7 @@ pub(crate) struct Slot<E> {
     pub kind: CallKind,
     /// Whether the work may go on after this error.
     pub may_run_on: fn(&E, &Permit) -> bool,
+    pub model: Option<Box<Metered>>,
 }
 
 impl<E> Slot<E> {
@@ -93,7 +96,7 @@ impl<E> Slot<E> {
         self,
         result: Result<Response<ReadAhead<B>>, E>,
     ) -> Result<Response<GateBody<B>>, E> {
-        let Self { work, kind, may_run_on } = self;
+        let Self { work, kind, may_run_on, mut model } = self;
         let is_handler = matches!(work, Work::Handler(_));
         let (Some(permit), reported) = work.end() else { return ungated(result) };
         let mut response = match result {
@@ -108,6 +111,7 @@ impl<E> Slot<E> {
             }
         };
         let signal = reported.unwrap_or_else(|| signal_of_head(&response));
+        model.iter_mut().for_each(|model| model.answered(&permit, &mut response, signal));
         Pause::apply(&mut response, &permit);
         let has_no_body = kind.is_head
             || response.body().is_end_stream()
@@ -118,15 +122,18 @@ impl<E> Slot<E> {
             permit.release_unseen();
             None
         } else if timed_out || response.extensions().get::<StillRunning>().is_some() {
-            give_up(permit);
+            match model.is_some_and(|model| model.was_half_closed()) {
+                true => permit.hold_unseen(),
+                false => give_up(permit),
+            }
             None
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             Some(Held::upgraded(permit))
         } else if has_no_body {
-            permit.report(signal);
+            model_call::report(permit, model, signal);
             None
         } else {
-            Some(Held::new(permit, signal, &response, kind.is_get || kind.is_grpc()))
+            Some(Held::new(permit, model, signal, &response, kind.is_get || kind.is_grpc()))
         };
         Ok(response.map(|body| GateBody::new(body, held)))
     }

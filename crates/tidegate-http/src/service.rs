@@ -19,6 +19,7 @@ use crate::{
     deadline::{BadTimeout, Deadline},
     feedback::is_services_timeout,
     layer::Config,
+    model_call::Metered,
     running::{CallKind, Running, Slot, Work},
 };
 
@@ -234,7 +235,7 @@ impl Config {
             true => Work::Forwarded(permit),
             false => Work::Handler(HostedTask::new(permit, deadline)),
         };
-        Slot { work, kind, may_run_on }
+        Slot { work, kind, may_run_on, model: Metered::of(request.extensions()) }
     }
 
     fn refuse<R, B: Payload>(

@@ -5,11 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri, header
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tidegate::{Reason, Rejected};
 use tidegate_core::problem::{self, ErrorForm, REASON};
+use tidegate_llm::Api;
 
-use crate::{
-    header::{GRPC_PUSHBACK, GRPC_STATUS},
-    vendors,
-};
+use crate::header::{GRPC_PUSHBACK, GRPC_STATUS};
 
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
@@ -26,6 +24,7 @@ pub(crate) mod code {
     pub const RESOURCE_EXHAUSTED: &str = "8";
     pub const UNIMPLEMENTED: &str = "12";
     pub const UNAVAILABLE: &str = "14";
+    pub const UNAUTHENTICATED: &str = "16";
 }
 
 /// The form in which a client expects to be told of a failure.
@@ -33,8 +32,12 @@ pub(crate) mod code {
 #[non_exhaustive]
 pub enum Wire {
     /// An error status with an `application/problem+json` body. Its member `error` is an object
-    /// with a `message`, which is what the clients of OpenAI, Anthropic and Google show.
+    /// with a `message`, which is what OpenAI's clients show.
     Http,
+    /// The same with Anthropic's name for the error.
+    Anthropic,
+    /// The same with the `code` and `status` that Google's clients read.
+    Google,
     /// The same with `error` as a string, which is the only form that Ollama's clients can read.
     Ollama,
     /// A trailers-only gRPC response: the only kind that gRPC clients retry.
@@ -55,11 +58,16 @@ impl Wire {
         }
     }
 
-    /// The form for the client that sent a request. Unlike [`of`](Self::of), it knows Ollama's
-    /// clients, by their `User-Agent` or by the paths of Ollama's own API.
+    /// The form for the client that sent a request. Unlike [`of`](Self::of), it knows the clients
+    /// of the model APIs, by their headers or their paths.
     pub fn for_request(uri: &Uri, headers: &HeaderMap) -> Self {
         match Self::of(headers) {
-            Self::Http if vendors::is_ollama_client(uri.path(), headers) => Self::Ollama,
+            Self::Http => match Api::of_client(uri.path(), headers) {
+                Some(Api::Anthropic) => Self::Anthropic,
+                Some(Api::Gemini) => Self::Google,
+                Some(Api::Ollama) => Self::Ollama,
+                _ => Self::Http,
+            },
             wire => wire,
         }
     }
@@ -92,6 +100,7 @@ impl Wire {
         }
         let code = match status.as_u16() {
             400 => code::INVALID_ARGUMENT,
+            401 => code::UNAUTHENTICATED,
             403 => code::PERMISSION_DENIED,
             404 | 405 | 501 => code::UNIMPLEMENTED,
             408 | 504 => code::DEADLINE_EXCEEDED,
@@ -106,6 +115,8 @@ impl Wire {
     fn error_form(self) -> Option<ErrorForm> {
         match self {
             Self::Http => Some(ErrorForm::Object),
+            Self::Anthropic => Some(ErrorForm::Anthropic),
+            Self::Google => Some(ErrorForm::Google),
             Self::Ollama => Some(ErrorForm::Text),
             Self::Grpc | Self::GrpcWeb => None,
         }

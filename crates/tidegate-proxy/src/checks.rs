@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use bytes::Bytes;
 use http::{
     HeaderValue, Method, Response, StatusCode, Version,
-    header::{HOST, MAX_FORWARDS, UPGRADE},
+    header::{HOST, MAX_FORWARDS, UPGRADE, WWW_AUTHENTICATE},
     request::Parts,
 };
 use tidegate_http::{AllowedHosts, Wire};
@@ -30,7 +30,7 @@ impl Stopped {
     fn new(status: StatusCode, detail: impl Into<Cow<'static, str>>) -> Self {
         let error = match status {
             StatusCode::OK => "proxy_internal_response",
-            StatusCode::FORBIDDEN => "http_request_denied",
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "http_request_denied",
             StatusCode::NOT_FOUND => "destination_not_found",
             StatusCode::LOOP_DETECTED => "proxy_loop_detected",
             _ => "http_request_error",
@@ -43,6 +43,9 @@ impl Stopped {
             StatusCode::OK => Response::default(),
             status => wire.error(status, &self.detail),
         };
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         let value = HeaderValue::try_from(format!("tidegate; error={}", self.error));
         response.headers_mut().insert(&PROXY_STATUS, value.expect("the names are tokens"));
         response
@@ -55,7 +58,11 @@ fn stop<T>(status: StatusCode, detail: impl Into<Cow<'static, str>>) -> Result<T
 
 /// Checks a call and finds its route. It leaves the caller's host in `Host`, and in the URI the
 /// path and query to ask the upstream for.
-pub(crate) fn destination(router: &Router, head: &mut Parts) -> Result<Arc<Destination>, Stopped> {
+pub(crate) fn destination(
+    router: &Router,
+    head: &mut Parts,
+    model: Option<&str>,
+) -> Result<Arc<Destination>, Stopped> {
     check_message(head)?;
     if !router.hosts().admit(&head.headers) {
         return stop(StatusCode::FORBIDDEN, AllowedHosts::REFUSAL);
@@ -63,14 +70,29 @@ pub(crate) fn destination(router: &Router, head: &mut Parts) -> Result<Arc<Desti
     let Some(path) = Path::new(head.uri.path()) else {
         return stop(StatusCode::BAD_REQUEST, "the path has a `..` segment");
     };
-    let Some(to) = router.find(head, &path) else {
-        return stop(StatusCode::NOT_FOUND, "no route matches the call");
+    let Some(to) = router.find(head, &path, model) else {
+        return stop(
+            StatusCode::NOT_FOUND,
+            if model.is_some() {
+                "no route matches the call and its model"
+            } else {
+                "no route matches the call"
+            },
+        );
     };
     let route = &to.route;
+    // A browser sends no credential in a preflight, and that gets none of the route's.
+    let is_preflight = || cors::preflight_method(&head.method, &head.headers).is_some();
+    if !caller::is_welcome(route, &head.headers) && !is_preflight() {
+        return stop(
+            StatusCode::UNAUTHORIZED,
+            "this route takes only the credentials that are listed under [keys]",
+        );
+    }
     if route.adds_credential {
         guard_credential(head, &route.allowed_origins, router.hosts())?;
     }
-    if let Err(name) = caller::priority(route, &head.headers) {
+    if let Err(name) = caller::stated_priority(route, &head.headers) {
         return stop(StatusCode::BAD_REQUEST, format!("{name} must be a whole number"));
     }
     count_hop(head)?;

@@ -48,14 +48,19 @@ pub(crate) fn remove_all<B>(request: &mut Request<B>) {
 
 /// The lasting part of a call's credential, from its headers or else from its query.
 pub(crate) fn find<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a [u8]> {
+    in_headers(headers).or_else(|| in_query(uri.query()?).map(str::as_bytes))
+}
+
+pub(crate) fn is_standard_header(name: &HeaderName) -> bool {
+    HEADERS.contains(&name.as_str())
+}
+
+pub(crate) fn in_headers(headers: &HeaderMap) -> Option<&[u8]> {
     // One pass over a request's few names costs less than hashing these four.
     let ranked = headers.iter().filter_map(|(name, value)| {
         Some((HEADERS.iter().position(|known| *known == name.as_str())?, value))
     });
-    match ranked.min_by_key(|(rank, _)| *rank) {
-        Some((_, value)) => Some(lasting_part(value.as_bytes())),
-        None => in_query(uri.query()?).map(str::as_bytes),
-    }
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, value)| lasting_part(value.as_bytes()))
 }
 
 /// Leaves out the scheme, so that `Bearer x`, `bearer  x` and `X-Api-Key: x` are one caller.
@@ -70,6 +75,12 @@ fn lasting_part(credential: &[u8]) -> &[u8] {
     } else {
         SIGNER_PARAMETERS.into_iter().find_map(|name| signer(rest, name)).unwrap_or(rest)
     }
+}
+
+/// All of a credential but `Bearer`, which only some APIs' clients put before a key.
+pub(crate) fn whole(credential: &[u8]) -> &[u8] {
+    let (scheme, rest) = split_scheme(credential);
+    if scheme.eq_ignore_ascii_case(b"bearer") { rest } else { credential.trim_ascii() }
 }
 
 fn split_scheme(credential: &[u8]) -> (&[u8], &[u8]) {
@@ -108,4 +119,10 @@ pub(crate) fn claim(token: &[u8], name: &str) -> Option<String> {
     let nested = || name.split('.').try_fold(&claims, |object, member| object.get(member));
     let claim = claims.get(name).or_else(nested).filter(|claim| !claim.is_null())?;
     Some(format!("\n{claim}"))
+}
+
+/// What [`claim`] gives for a claim that is this text, or the number that it spells.
+pub(crate) fn claim_spellings(text: &str) -> impl Iterator<Item = String> + use<> {
+    let number = text.parse::<i64>().ok().map(Value::from);
+    [Value::from(text)].into_iter().chain(number).map(|claim| format!("\n{claim}"))
 }

@@ -13,7 +13,7 @@ use http::{
     header::{HOST, LOCATION},
 };
 use tidegate::Signal;
-use tidegate_http::{Pause, StillRunning, Wire, signal_of_head};
+use tidegate_http::{HalfClose, Pause, StillRunning, Wire, signal_of_head};
 
 use crate::{
     Body, ForwardError, caller,
@@ -71,7 +71,9 @@ impl Forward {
         } else {
             Needs::Nothing
         };
+        let half_close = request.extensions_mut().remove::<HalfClose>();
         prepare(&to, from, preserves_host, &mut request, needs);
+        half_close.iter().for_each(|signal| to.client.allow_half_close(&mut request, signal));
         let sent_at = Instant::now();
         to.client.send(request, needs, silence).then(move |sent| {
             let finished = sent.and_then(|mut it| finish(&to, &mut it, needs).map(|()| it));
@@ -79,7 +81,11 @@ impl Forward {
                 Ok(response) => response,
                 Err(error) => {
                     to.counters.failed(&to.route.upstream, &error);
-                    return Either::Left(ready(Ok(own_answer(error.on(wire), sent_at))));
+                    let mut answer = own_answer(error.on(wire), sent_at);
+                    if half_close.is_some_and(|signal| signal.was_sent()) {
+                        answer.extensions_mut().insert(StillRunning);
+                    }
+                    return Either::Left(ready(Ok(answer)));
                 }
             };
             if is_from_page {
@@ -136,7 +142,7 @@ fn prepare(
     request.extensions_mut().clear();
     // A preflight finds a route without the values of its `headers`, which may be its password.
     let is_unproven = route.adds_credential
-        && !route.matcher.headers.is_empty()
+        && (!route.matcher.headers.is_empty() || route.only_listed)
         && cors::preflight_method(request.method(), request.headers()).is_some();
     let headers = request.headers_mut();
     let kept = preserves_host.then(|| headers.get(HOST)).flatten();
@@ -153,6 +159,13 @@ fn prepare(
     }
     for name in &route.remove_headers {
         headers.remove(name);
+    }
+    if route.adds_credential && route.tenants.have_credentials() {
+        // A tenant's credential is for us, and the route may set the upstream's in another header.
+        let listed = headers.iter().filter(|(_, value)| route.tenants.owner(value).is_some());
+        for name in listed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            headers.remove(name);
+        }
     }
     if !route.set_headers.is_empty() && !is_unproven {
         headers.extend(route.set_headers.clone());

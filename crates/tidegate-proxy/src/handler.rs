@@ -1,19 +1,32 @@
 //! One call, from its head to the head of its answer.
 
-use std::{convert::Infallible, future::ready, sync::RwLock, time::Duration};
+use std::{
+    convert::Infallible,
+    future::ready,
+    sync::{Arc, RwLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Either},
 };
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response, request::Parts};
 use tidegate::{Gate, Permit};
-use tidegate_http::{GateBody, GateFuture, Origin, Wire};
+use tidegate_http::{GateBody, GateFuture, HalfClose, Origin, Wire};
+use tidegate_llm::Prompt;
 use tower::{Layer, Service, service_fn};
 
 use crate::{
-    Body, checks, cors::Page, failure::PROXY_STATUS, forward::Forward, mcp, pools, router::Router,
+    Body, checks,
+    cors::Page,
+    failure::{Failure, PROXY_STATUS},
+    forward::Forward,
+    mcp,
+    model_body::Unread,
+    pools,
+    router::Router,
     upstream::Switched,
 };
 
@@ -42,17 +55,52 @@ type Answered = Result<Response<GateBody<Body>>, Infallible>;
 ///
 /// The request is handed on before this returns, so a waiting call keeps one copy of it.
 pub(crate) fn answer(
-    router: &RwLock<Router>,
+    shared: &Arc<RwLock<Router>>,
     request: Request<Body>,
     from: &HeaderValue,
 ) -> impl Future<Output = Answer> + use<> {
-    let (mut head, body) = request.into_parts();
+    let (head, body) = request.into_parts();
+    // Held until the call has joined its gate, which a reload may close as soon as it has the lock.
+    let router = shared.read().expect("nothing panics under this lock");
+    let Some(unread) = Unread::of(&router, &head, &body) else {
+        return Either::Left(route(&router, head, body, None, from));
+    };
+    let (shared, from) = (shared.clone(), from.clone());
+    Either::Right(Box::pin(async move {
+        let wire = Wire::for_request(&head.uri, &head.headers);
+        let routed = unread.read(Request::from_parts(head, body)).await.map(|(request, prompt)| {
+            let (head, body) = request.into_parts();
+            let router = shared.read().expect("nothing panics under this lock");
+            route(&router, head, body, prompt.as_ref(), &from)
+        });
+        match routed {
+            Ok(answer) => answer.await,
+            Err(error) => {
+                let response = Failure::Upload.because(error).on(wire).response();
+                let response = response.map(GateBody::ungated);
+                Answer { response, edge: None, tunnel: None, is_limited: false }
+            }
+        }
+    }))
+}
+
+/// Sends a call on its way. `prompt` is what its body says, if it is a model call.
+#[inline(always)]
+fn route(
+    router: &Router,
+    mut head: Parts,
+    body: Body,
+    prompt: Option<&Prompt>,
+    from: &HeaderValue,
+) -> impl Future<Output = Answer> + use<> {
     let (mut edge, mut upgrades, mut page) = (None, (false, Duration::ZERO), None);
     let mut is_limited = false;
-    // Held until the call has joined its gate, which a reload may close as soon as it has the lock.
-    let router = router.read().expect("nothing panics under this lock");
-    let answering = match checks::destination(&router, &mut head) {
+    let answering = match checks::destination(router, &mut head, prompt.map(|it| &*it.model)) {
         Ok(to) => {
+            if let Some(call) = prompt.and_then(|prompt| to.model_call(&head, prompt)) {
+                head.extensions.insert(call);
+                head.extensions.insert(HalfClose::default());
+            }
             let request = Request::from_parts(head, body);
             upgrades = (to.route.hold_upgrades, to.call_timeout);
             is_limited = to.layer.is_some() && to.route.mcp.is_none();
@@ -63,7 +111,6 @@ pub(crate) fn answer(
         }
         Err(stopped) => at_once(stopped.response(Wire::for_request(&head.uri, &head.headers))),
     };
-    drop(router);
     answering.map(move |Ok(mut response)| {
         // The MCP layer has no body of the HTTP layer's to say it with.
         let origin = response.extensions().get().copied().unwrap_or(response.body().origin());

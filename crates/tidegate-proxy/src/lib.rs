@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! server/     accepts, bounds and watches callers' connections
+//! model_body  reads the body of a call to a model API, which names its model
 //! checks      finds a call's route, and stops the calls that may not take it
 //! handler     takes the edge cap, and passes the call to its route's gate
 //! mcp/        does that for a route to an MCP server
@@ -29,6 +30,9 @@ mod mcp;
 mod mcp_routes;
 mod membership;
 mod memory;
+mod model_body;
+mod model_gates;
+mod model_pattern;
 mod path;
 mod platform;
 mod pools;
@@ -37,6 +41,7 @@ mod router;
 mod server;
 mod silence;
 mod tcp;
+mod tenants;
 mod upstream;
 mod wake_flag;
 
@@ -45,7 +50,9 @@ pub use counters::ProxyStats;
 pub use credential::is_credential;
 pub use failure::ForwardError;
 pub use matcher::Matcher;
+pub use model_pattern::ModelPattern;
 pub use path::PathPrefix;
 pub use route::{KeySource, Member, Members, Route, Table};
 pub use server::{Drained, Proxy, ServerOptions};
+pub use tenants::{KnownBy, Tenant, Tenants};
 pub use upstream::{HttpVersion, Upstream, UpstreamError, UpstreamOptions, UpstreamUrl};

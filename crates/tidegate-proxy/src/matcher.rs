@@ -10,14 +10,15 @@ use http::{
 use tidegate_http::HostPattern;
 
 use crate::{
-    headers,
+    ModelPattern, headers,
     path::{Path, PathPrefix},
 };
 
 /// The conditions of a route. A call must meet them all.
 ///
 /// Among the routes that match, an exact host beats a wildcard, which beats no host. Then the
-/// longest path wins, then the most headers, then one that names methods, then the first listed.
+/// longest path wins, then the most headers, then one that names models, then one that names
+/// methods, then the fullest pattern for the model, then the first listed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Matcher {
     /// How the path starts.
@@ -28,6 +29,8 @@ pub struct Matcher {
     pub methods: Vec<Method>,
     /// Headers that must have exactly these values.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// The models, of which a call must name one, or any call if there are none.
+    pub models: Vec<ModelPattern>,
 }
 
 impl Matcher {
@@ -35,7 +38,14 @@ impl Matcher {
     pub(crate) fn rank(&self) -> impl Ord + use<> {
         let host = self.host.as_ref().map(HostPattern::as_str);
         let host = host.map(|host| (!host.starts_with('*'), host.len()));
-        Reverse((host, self.path.length(), self.headers.len(), !self.methods.is_empty()))
+        let (has_models, has_methods) = (!self.models.is_empty(), !self.methods.is_empty());
+        Reverse((host, self.path.length(), self.headers.len(), has_models, has_methods))
+    }
+
+    /// How closely its models name this one, if they do.
+    pub(crate) fn fit(&self, model: Option<&str>) -> Option<impl Ord + use<>> {
+        let matching = self.models.iter().filter(|it| model.is_some_and(|model| it.matches(model)));
+        matching.map(ModelPattern::precision).max()
     }
 
     /// Whether the path and the host match.

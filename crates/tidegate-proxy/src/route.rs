@@ -1,12 +1,12 @@
 //! Where calls go, and through which gate.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, uri::PathAndQuery};
 use tidegate::Gate;
-use tidegate_http::{AllowedHosts, Pauses};
+use tidegate_http::{AllowedHosts, Pauses, Recognition};
 
-use crate::{Matcher, Upstream};
+use crate::{Matcher, Tenants, Upstream};
 
 /// Everything that a reload replaces.
 #[derive(Clone, Debug, Default)]
@@ -33,10 +33,16 @@ pub struct Route {
     pub gate: Option<Gate>,
     /// Set if the upstream is an MCP server. Then only its tool calls pass the gate.
     pub mcp: Option<tidegate_mcp::McpLayer>,
+    /// Which of its calls are read as calls to a model API.
+    pub model_calls: Recognition,
     /// What tells one caller from another.
     pub key: KeySource,
     /// The claim that is the key, where the key's source is a JSON Web Token that has it.
     pub key_claim: Option<String>,
+    /// The callers that are known by name.
+    pub tenants: Arc<Tenants>,
+    /// Whether it refuses every call that lacks a tenant's credential.
+    pub only_listed: bool,
     /// The priority of a call that states none.
     pub priority: i32,
     /// The header in which a call may state its priority.
@@ -70,8 +76,11 @@ impl Route {
             members: None,
             gate,
             mcp: None,
+            model_calls: Recognition::ByPath,
             key: KeySource::default(),
             key_claim: None,
+            tenants: Arc::default(),
+            only_listed: false,
             priority: 0,
             priority_header: None,
             weight: 1,

@@ -8,15 +8,17 @@ use std::{
 
 use http::request::Parts;
 use tidegate::{Gate, Key};
-use tidegate_http::{AllowedHosts, DEFAULT_CALL_TIMEOUT, GateLayer};
+use tidegate_http::{AllowedHosts, DEFAULT_CALL_TIMEOUT, GateLayer, Recognition};
+use tidegate_llm::{Account, ModelCall, Models, Prompt};
 
 use crate::{
-    Route, Table,
-    caller::Caller,
+    Route, Table, Tenants,
+    caller::{self, Caller},
     cors::{self, AllowedOrigins},
     counters::Counters,
     mcp_routes::{self, SignInHosts},
     membership::{Membership, PoolMember},
+    model_gates::{ModelGates, upstream_credential},
     path::Path,
     upstream::{Client, ConnectionPools},
 };
@@ -24,10 +26,15 @@ use crate::{
 /// A server answers a preflight without doing any work, so this many at once serve any traffic.
 const MOST_PREFLIGHTS: usize = 16;
 
+/// Twice the largest request that Anthropic takes. A body this long still fits the default bound on
+/// the proxy's memory while its buffer grows.
+const MOST_READ: u64 = 64 << 20;
+
 /// The routes in order of precedence.
 pub(crate) struct Router {
     destinations: Vec<Arc<Destination>>,
     hosts: AllowedHosts,
+    pub model_gates: ModelGates,
 }
 
 /// A route with all that its calls need. A call keeps it through a reload.
@@ -48,6 +55,10 @@ pub(crate) struct Destination {
     /// How many calls without a credential the upstream has refused in a row.
     pub anonymous_refusals: AtomicU32,
     pub sign_in_hosts: SignInHosts,
+    /// Its gate's models, if it reads model calls.
+    models: Option<Arc<Models>>,
+    /// The longest body of a model call that it reads.
+    most_read: u64,
     preflights: OnceLock<(Gate, GateLayer)>,
 }
 
@@ -58,7 +69,7 @@ impl Router {
         counters: &Arc<Counters>,
         connections: &mut ConnectionPools,
     ) -> Self {
-        Self::after(table, trust_forwarded, counters, connections, &[])
+        Self::after(table, trust_forwarded, counters, connections, None)
     }
 
     /// The router that takes this one's place.
@@ -69,7 +80,7 @@ impl Router {
         counters: &Arc<Counters>,
         connections: &mut ConnectionPools,
     ) -> Self {
-        let next = Self::after(table, trust_forwarded, counters, connections, &self.destinations);
+        let next = Self::after(table, trust_forwarded, counters, connections, Some(self));
         for old in &self.destinations {
             mcp_routes::hand_over(&old.route, next.destinations.iter().map(|to| &*to.route));
         }
@@ -82,11 +93,14 @@ impl Router {
         trust_forwarded: bool,
         counters: &Arc<Counters>,
         connections: &mut ConnectionPools,
-        before: &[Arc<Destination>],
+        before: Option<&Self>,
     ) -> Self {
         let Table { mut routes, edge, hosts } = table;
         routes.sort_by_key(|route| route.matcher.rank());
         mcp_routes::share_sessions(&mut routes);
+        let models_before = before.map(|it| it.model_gates.clone()).unwrap_or_default();
+        let mut model_gates = ModelGates::default();
+        let before = before.map_or(&[][..], |router| &router.destinations);
         let origins = before.first().map(|to| to.origins.clone()).unwrap_or_default();
         let sign_in_hosts = before.first().map(|to| to.sign_in_hosts.clone()).unwrap_or_default();
         let mut prepare = |route: Route, members: Option<Arc<Membership<Destination>>>| {
@@ -94,7 +108,16 @@ impl Router {
             let pool = members.as_ref().and_then(|members| members.pool.as_deref());
             let gate = route.gate.as_ref();
             let call_timeout = gate.and_then(|gate| gate.settings().call_timeout);
+            let reads_models = route.mcp.is_none() && route.model_calls != Recognition::Never;
             Arc::new(Destination {
+                models: pool
+                    .or(gate)
+                    .filter(|_| reads_models)
+                    .map(|gate| model_gates.add(gate, &models_before)),
+                most_read: gate
+                    .and_then(|it| it.settings().max_bytes)
+                    .unwrap_or(MOST_READ)
+                    .min(MOST_READ),
                 layer: pool.or(gate).map(|gate| layer(gate.clone(), route.clone())),
                 members,
                 client: connections.client(&route.upstream),
@@ -118,7 +141,13 @@ impl Router {
             });
             prepare(route, members)
         });
-        Self { destinations: destinations.collect(), hosts }
+        let destinations = destinations.collect();
+        Self { destinations, hosts, model_gates }
+    }
+
+    /// Every route has the same.
+    pub fn tenants(&self) -> Arc<Tenants> {
+        self.destinations.first().map(|to| to.route.tenants.clone()).unwrap_or_default()
     }
 
     pub fn hosts(&self) -> &AllowedHosts {
@@ -139,19 +168,71 @@ impl Router {
     }
 
     /// The route of a call. A browser's preflight goes where the call that it announces would.
-    pub fn find(&self, head: &Parts, path: &Path<'_>) -> Option<Arc<Destination>> {
-        let announced = cors::preflight_method(&head.method, &head.headers);
-        let mut there = (self.destinations.iter())
-            .filter(|to| to.route.matcher.takes_url(head, path, to.layer.is_none()));
-        let found = there.find(|to| match &announced {
-            Some(method) => to.route.matcher.takes_preflight(method, &head.headers),
-            None => to.route.matcher.takes_request(head),
-        });
-        found.cloned()
+    pub fn find(
+        &self,
+        head: &Parts,
+        path: &Path<'_>,
+        model: Option<&str>,
+    ) -> Option<Arc<Destination>> {
+        if let Some(method) = cors::preflight_method(&head.method, &head.headers) {
+            let mut there = self.at_url(head, path);
+            return there
+                .find(|to| to.route.matcher.takes_preflight(&method, &head.headers))
+                .cloned();
+        }
+        let fit = |to: &Destination| to.route.matcher.fit(model);
+        let mut taking =
+            (self.at_url(head, path).filter(|to| to.route.matcher.takes_request(head)))
+                .filter(|to| to.route.matcher.models.is_empty() || fit(to).is_some());
+        let first = taking.next()?;
+        if first.route.matcher.models.is_empty() {
+            return Some(first.clone());
+        }
+        let equals = taking.take_while(|to| to.route.matcher.rank() == first.route.matcher.rank());
+        Some(equals.fold(first, |best, to| if fit(to) > fit(best) { to } else { best }).clone())
+    }
+
+    fn at_url(&self, head: &Parts, path: &Path<'_>) -> impl Iterator<Item = &Arc<Destination>> {
+        (self.destinations.iter())
+            .filter(|to| to.route.matcher.takes_url(head, path, to.layer.is_none()))
+    }
+
+    /// Which calls with this head are read as model calls, and up to what length. `None` if no route
+    /// that might take it, whatever model it names, has any use for its body.
+    pub fn reads_models(&self, head: &Parts, path: &Path<'_>) -> Option<(Recognition, u64)> {
+        let mut reads = None;
+        for to in self.at_url(head, path).filter(|to| to.route.matcher.takes_request(head)) {
+            let takes_the_rest = to.route.matcher.models.is_empty();
+            if !takes_the_rest
+                || (to.models.is_some() && caller::is_welcome(&to.route, &head.headers))
+            {
+                let (recognition, most) = reads.get_or_insert((Recognition::ByPath, 0));
+                *most = to.most_read.max(*most);
+                if to.route.model_calls == Recognition::Always {
+                    *recognition = Recognition::Always;
+                }
+            }
+            if takes_the_rest {
+                break;
+            }
+        }
+        reads
     }
 }
 
 impl Destination {
+    /// The call with this head and prompt, if this route takes it for a model call.
+    pub fn model_call(&self, head: &Parts, prompt: &Prompt) -> Option<ModelCall> {
+        let models = self.models.as_ref().filter(|_| prompt.body_bytes <= self.most_read)?;
+        let credential = upstream_credential(&self.route, &head.uri, &head.headers);
+        let call = models.call(prompt, Account::new(self.upstream_key, credential));
+        let call = if self.members.is_some() { call.without_quotas() } else { call };
+        let has_tenants = self.route.tenants.iter().next().is_some();
+        let tenant =
+            has_tenants.then(|| caller::tenant_and_key(&self.route, &head.uri, &head.headers).0);
+        Some(tenant.flatten().into_iter().fold(call, |call, it| call.counted_in(it.tally.clone())))
+    }
+
     /// The gate of this route's preflights, if its calls have one.
     ///
     /// A preflight must neither spend the rate nor be refused for a full gate, or the page could
@@ -179,7 +260,10 @@ fn layer(gate: Gate, route: Arc<Route>) -> GateLayer {
     // The lengths of calls are learnt for each route, and for its reads apart from its writes.
     let kinds = [false, true].map(|is_read| Key::from(format!("{is_read} {path}")));
     GateLayer::new(gate).forwarding().classify(move |head, call| {
-        let call = call.kind(kinds[usize::from(head.method.is_safe())]);
+        let call = match head.extensions.get::<ModelCall>() {
+            Some(model_call) => model_call.request().bytes(model_call.body_bytes()),
+            None => call.kind(kinds[usize::from(head.method.is_safe())]),
+        };
         let label = [head.method.as_str(), " ", &path].concat();
         let caller = Caller::of(&route, &head.uri, &head.headers);
         Some(caller.describe(call.weight(route.weight)).label(label))

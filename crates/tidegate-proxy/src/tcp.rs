@@ -153,6 +153,13 @@ impl Tcp {
         }
     }
 
+    /// Closes the sending half, unless the socket is full, so that its writer may have more to give.
+    pub fn try_half_close(&self, cx: &mut Context<'_>) -> bool {
+        matches!(self.poll_release(cx), Poll::Ready(Ok(())))
+            && self.0.stream.poll_write_ready(cx).is_ready()
+            && SockRef::from(&self.0.stream).shutdown(Shutdown::Write).is_ok()
+    }
+
     /// Sends all that is held, now.
     pub fn poll_release(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut held = self.held();

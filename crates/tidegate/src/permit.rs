@@ -86,6 +86,11 @@ impl Permit {
         self.hold.member
     }
 
+    /// What it has been charged against the `cost_rate`: its estimate, until it is settled.
+    pub fn cost(&self) -> u64 {
+        self.hold.cost
+    }
+
     /// The slots that it holds.
     pub fn weight(&self) -> usize {
         self.hold.weight

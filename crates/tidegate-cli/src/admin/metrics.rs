@@ -1,4 +1,5 @@
-//! `/metrics`, in Prometheus's text format. The only label that users name is the gate's.
+//! `/metrics`, in Prometheus's text format. A label's values are named in the config or, for a
+//! model, confirmed by its upstream and bounded in number.
 //!
 //! prometheus-client's text is OpenMetrics, whose counters `promtool check metrics` finds fault with.
 
@@ -8,10 +9,11 @@ use std::{
     time::Duration,
 };
 
-use tidegate::{Distribution, Reason, Stats};
+use tidegate::{Distribution, Quota, Reason, Stats};
+use tidegate_llm::{ModelsStats, Tokens};
 use tidegate_redis::{State, Status};
 
-use super::Sidecar;
+use super::{Sidecar, models::unit};
 use crate::gates::Gates;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -47,6 +49,13 @@ const STORE_GAUGES: &[Figure<Status>] = &[
     }),
     ("store_replicas", "Replicas that share the gate.", |store| store.replicas as f64),
     ("store_leased", "Slots that are leased to this replica.", |store| store.leased as f64),
+];
+
+const QUOTA_GAUGES: &[Figure<Quota>] = &[
+    ("quota_limit", "A model's quota for each period.", |quota| quota.limit as f64),
+    ("quota_period_seconds", "That period.", |quota| quota.period.as_secs_f64()),
+    ("quota_remaining", "What is left of the quota.", |quota| quota.remaining as f64),
+    ("quota_others_ratio", "The part of the quota that others take.", |quota| quota.used_by_others),
 ];
 
 /// From 1 ms to 9 min. They are powers of two in nanoseconds, which the gate's own buckets end at,
@@ -115,7 +124,42 @@ impl Page {
         gates.iter().for_each(|gate| hold.histogram(&gate.name, &gate.hold_time));
     }
 
-    fn sidecar(&mut self, Sidecar { proxy, reloads }: &Sidecar) {
+    fn models(&mut self, gates: &[(String, ModelsStats)]) {
+        let mut total =
+            self.family("tokens_total", "counter", "Tokens that model calls have used.");
+        for (gate, stats) in gates {
+            for (model, tokens) in &stats.tokens {
+                total.tokens(&[("gate", gate), ("model", model)], *tokens);
+            }
+        }
+        for (name, help, read) in QUOTA_GAUGES {
+            let mut family = self.family(name, "gauge", help);
+            for (gate, model) in
+                gates.iter().flat_map(|it| it.1.models.iter().map(|model| (&it.0, model)))
+            {
+                let account = model.account.to_string();
+                for quota in &model.quotas {
+                    let labels = [
+                        ("gate", &**gate),
+                        ("model", &model.model),
+                        ("account", &account),
+                        ("unit", unit(quota.measure)),
+                    ];
+                    family.sample("", &labels, read(quota));
+                }
+            }
+        }
+    }
+
+    fn sidecar(&mut self, Sidecar { proxy, models, keys, reloads }: &Sidecar) {
+        if !models.is_empty() {
+            self.models(models);
+        }
+        if !keys.is_empty() {
+            let mut total =
+                self.family("key_tokens_total", "counter", "Tokens of each listed key.");
+            keys.iter().for_each(|(name, tokens)| total.tokens(&[("key", name)], *tokens));
+        }
         (self.family("connections", "gauge", "Open connections from callers.")).sample(
             "",
             &[],
@@ -155,6 +199,12 @@ impl Page {
 impl Family<'_> {
     fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let _ = writeln!(self.page, "tidegate_{}{suffix}{} {value}", self.name, Labels(labels));
+    }
+
+    fn tokens(&mut self, labels: &[(&str, &str)], Tokens { input, output }: Tokens) {
+        for (direction, count) in [("input", input), ("output", output)] {
+            self.sample("", &[labels, &[("direction", direction)]].concat(), count);
+        }
     }
 
     fn histogram(&mut self, gate: &str, durations: &Distribution) {

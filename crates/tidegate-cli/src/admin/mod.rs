@@ -1,6 +1,7 @@
 //! The admin listener. It is read-only and never gated.
 
 mod metrics;
+mod models;
 mod status;
 
 use std::{future::ready, io, net::SocketAddr, time::Duration};
@@ -35,6 +36,10 @@ impl AdminFlags {
 pub struct Sidecar {
     /// Connections and upstream answers.
     pub proxy: ProxyStats,
+    /// Its model calls, by the gate's name.
+    pub models: Vec<(String, tidegate_llm::ModelsStats)>,
+    /// The tokens of each `[keys.NAME]`.
+    pub keys: Vec<(String, tidegate_llm::Tokens)>,
     /// How its reloads went.
     pub reloads: Reloads,
 }

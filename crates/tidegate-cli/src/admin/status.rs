@@ -1,9 +1,14 @@
 //! `/status`: each gate's figures as JSON.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use tidegate::{Holder, PolicyKind, Stats};
 
-use super::{Reloads, Sidecar};
+use super::{
+    Reloads, Sidecar,
+    models::{ModelCalls, TokenStatus},
+};
 use crate::gates::{Gates, Listed};
 
 /// Enough to see what a stuck gate is waiting for, in an answer that stays small at any limit.
@@ -14,6 +19,8 @@ struct Status {
     version: &'static str,
     gates: Vec<GateStatus>,
     retiring: Vec<GateStatus>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    keys: BTreeMap<String, TokenStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     connections: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,6 +40,9 @@ struct GateStatus {
     queue: Option<usize>,
     max_wait_ms: Option<u128>,
     rate: Option<String>,
+    cost_rate: Option<String>,
+    #[serde(flatten)]
+    model_calls: Option<ModelCalls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     store: Option<tidegate_redis::Status>,
     /// All waits added up, from which a reader of two answers has the mean wait between them.
@@ -49,10 +59,20 @@ struct Held {
 
 pub fn render(gates: &Gates, sidecar: Option<&Sidecar>) -> Vec<u8> {
     let describe = |listed| gate_status(listed, gates);
+    let with_models = |gate: GateStatus| {
+        let mut all = sidecar.into_iter().flat_map(|sidecar| &sidecar.models);
+        let own = all.find(|(name, _)| *name == gate.stats.name);
+        GateStatus { model_calls: own.map(|(_, stats)| stats.into()), ..gate }
+    };
     let status = Status {
         version: env!("CARGO_PKG_VERSION"),
-        gates: gates.list().into_iter().map(describe).collect(),
+        gates: gates.list().into_iter().map(describe).map(with_models).collect(),
         retiring: gates.retiring().into_iter().map(describe).collect(),
+        keys: sidecar
+            .into_iter()
+            .flat_map(|it| &it.keys)
+            .map(|(name, tokens)| (name.clone(), (*tokens).into()))
+            .collect(),
         connections: sidecar.map(|sidecar| sidecar.proxy.connections),
         reloads: sidecar.map(|sidecar| sidecar.reloads),
     };
@@ -80,6 +100,8 @@ fn gate_status(Listed { gate, within, withheld, member }: Listed, gates: &Gates)
         queue: settings.queue,
         max_wait_ms: settings.max_wait.map(|wait| wait.as_millis()),
         rate: settings.rate.map(|rate| rate.to_string()),
+        cost_rate: settings.cost_rate.map(|rate| rate.to_string()),
+        model_calls: None,
         store: gates.store_status(gate.name()),
         holders: gate.holders().into_iter().take(MOST_HOLDERS).map(held).collect(),
     }

@@ -1,7 +1,12 @@
 //! Putting routes and gates together, and the checks that involve both.
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use tidegate::{Key, KeyRules};
+
 use super::{
-    Config, Matching, RoutePlan, Server, gates::outwards, members::PoolPlan, mistake::Problem,
+    Config, Matching, RoutePlan, Server, gates::outwards, keys::Listing, members::PoolPlan,
+    mistake::Problem,
 };
 use crate::{
     gates::{Defaults, Plan, Role, RouteRef, highest_limit, stated_limit},
@@ -10,11 +15,26 @@ use crate::{
 };
 
 /// A config that lacks some of its routes. Its gates lack their defaults, which depend on them.
-pub(super) struct Draft(Config);
+pub(super) struct Draft(Config, BTreeMap<Key, KeyRules>);
 
 impl Draft {
     pub fn new(server: Server, store: store::Options, gates: Vec<Plan>) -> Self {
-        Self(Config { server, store, gates, addresses: Default::default(), routes: Vec::new() })
+        Self(
+            Config {
+                server,
+                store,
+                gates,
+                addresses: Default::default(),
+                routes: Vec::new(),
+                tenants: Arc::default(),
+            },
+            BTreeMap::new(),
+        )
+    }
+
+    /// Names the callers, before any route is added.
+    pub fn list(&mut self, Listing { tenants, rules }: Listing) {
+        (self.0.tenants, self.1) = (Arc::new(tenants), rules);
     }
 
     pub fn gates(&self) -> &[Plan] {
@@ -27,6 +47,11 @@ impl Draft {
             let problem =
                 format!("and the other conditions are those of route number {}", same + 1);
             return Err(Problem::new("path", problem));
+        }
+        if route.only_listed && !self.0.tenants.have_credentials() {
+            let problem =
+                "needs a [keys.NAME] table with a `credential`: nothing else proves who is calling";
+            return Err(Problem::new("only_listed", problem));
         }
         let calls = Matching(route).to_string();
         // What runs at each of a pool's upstreams is counted by that member's own gate.
@@ -101,15 +126,17 @@ impl Draft {
 
     /// Fails if the gates cannot be shared as the store's options say.
     pub fn finish(self) -> anyhow::Result<Config> {
-        let Self(mut config) = self;
+        let Self(mut config, key_rules) = self;
         for plan in &mut config.gates {
             plan.settings = Defaults::PROXY.fill(plan.settings.clone());
+            plan.settings.key_rules.clone_from(&key_rules);
             // A gate that only holds the queue before its members has nothing to share.
             let settings = &plan.settings;
             let rates = [settings.rate, settings.cost_rate];
             plan.shared = stated_limit(settings).is_some()
                 || rates != [None; 2]
-                || settings.key_limit.is_some();
+                || settings.key_limit.is_some()
+                || !settings.key_rules.is_empty();
         }
         let (all, mut names) = (config.gates(), std::collections::HashSet::new());
         if let Some(twice) = all.iter().find(|plan| !names.insert(&plan.name)) {

@@ -13,7 +13,7 @@ use super::{
     Config, Mistake, RoutePlan,
     draft::Draft,
     environment::Expansions,
-    gates,
+    gates, keys,
     kind::Kind,
     members::{MemberKeys, MemberPlan, PoolKeys, PoolPlan},
     mistake::{Flaw, Problem},
@@ -118,6 +118,8 @@ fn assemble(
         .value("gates")
         .map_or(Ok(Vec::new()), |gates| gates::read(gates, edge, unlimited.as_mut()))?;
 
+    let listing = top.value("keys").map(keys::read).transpose()?.unwrap_or_default();
+
     let listed = top.value("routes");
     let tables =
         listed.and_then(|routes| routes.get_ref().as_array()).filter(|all| !all.is_empty());
@@ -126,6 +128,7 @@ fn assemble(
         Flaw::new(listed.map_or(0..0, Spanned::span), message)
     })?;
     let mut draft = Draft::new(server, store, gates);
+    draft.list(listing);
     for table in tables {
         add_route(&Kind::Route.open(table)?, expansions, &mut draft, &mut upstreams)?;
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
-use tidegate::{Limit, MAX_LIMIT};
+use tidegate::{Limit, MAX_LIMIT, Rate, Settings, text};
 use tidegate_proxy::{Matcher, PathPrefix, Route};
 
 use super::{
@@ -65,6 +65,14 @@ struct RouteFlags {
     /// Let this path, and all below it, through without waiting. May be repeated
     #[arg(long, value_name = "PATH", help_heading = "Calls")]
     exempt: Vec<PathPrefix>,
+    /// Most tokens of model calls per period, as in 90000/min: a quota that the upstream does not
+    /// state, or a budget
+    #[arg(long, value_name = "RATE", help_heading = "Gate")]
+    cost_rate: Option<Rate>,
+    /// Tokens that may start at once after a lull [default: one call's]
+    #[arg(long, value_name = "N", value_parser = text::count::<u64>, help_heading = "Gate")]
+    #[arg(hide_short_help = true)]
+    cost_burst: Option<u64>,
     #[command(flatten)]
     calls: CallKeys,
     #[command(flatten)]
@@ -92,8 +100,19 @@ impl ProxyFlags {
         if let Some(path) = &self.config {
             return Config::read_under(path, self.server.clone());
         }
-        let RouteFlags { urls, upstream, mut gate, exempt, calls, tools, member, fallback, pool } =
-            self.route.clone();
+        let RouteFlags {
+            urls,
+            upstream,
+            mut gate,
+            exempt,
+            cost_rate,
+            cost_burst,
+            calls,
+            tools,
+            member,
+            fallback,
+            pool,
+        } = self.route.clone();
         let open = |urls: &[String], flag| {
             let open = |url: &String| {
                 member.plan(None, upstream.at(url).open(Path::new(""), server.listen)?)
@@ -110,7 +129,9 @@ impl ProxyFlags {
             gate.limit.get_or_insert(Limit::Fixed(MAX_LIMIT));
         }
         let defaults = if calls.is_mcp() { Defaults::MCP } else { Defaults::PROXY };
-        let plan = Plan::new(gate.name(), gate.settings(&defaults)?, None);
+        let mut costs = Settings::default();
+        (costs.cost_rate, costs.cost_burst) = (cost_rate, cost_burst);
+        let plan = Plan::new(gate.name(), gate.settings_over(costs, &defaults)?, None);
         ensure!(
             server.edge.is_none() || plan.name != EDGE,
             "--name {EDGE} is taken by --edge-limit"

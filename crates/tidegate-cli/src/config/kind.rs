@@ -5,6 +5,7 @@ use toml::{Spanned, de::DeValue};
 
 use super::{
     gates::NestingKeys,
+    keys::TenantKeys,
     members::{MemberKeys, PoolKeys},
     mistake::Flaw,
     route::{CallKeys, RouteKeys, ToolKeys},
@@ -22,10 +23,12 @@ pub(super) enum Kind {
     Gate,
     Upstream,
     Route,
+    Key,
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Gate, Self::Route, Self::Top, Self::Upstream, Self::Store];
+    const ALL: [Self; 6] =
+        [Self::Gate, Self::Route, Self::Top, Self::Upstream, Self::Store, Self::Key];
 
     pub fn form(self) -> &'static str {
         match self {
@@ -34,19 +37,21 @@ impl Kind {
             Self::Gate => "[gates.NAME]",
             Self::Upstream => "[upstreams.NAME]",
             Self::Route => "[[routes]]",
+            Self::Key => "[keys.NAME]",
         }
     }
 
     fn keys(self) -> Vec<&'static str> {
         let parts: &[&[&str]] = match self {
             Self::Top => &[
-                &["version", "gates", "routes", "upstreams", "store"],
+                &["version", "gates", "routes", "upstreams", "keys", "store"],
                 fields::<ServerKeys>(),
                 fields::<HostFlags>(),
             ],
             Self::Store => &[fields::<store::Options>()],
             Self::Gate => &[fields::<Settings>(), fields::<NestingKeys>()],
             Self::Upstream => &[fields::<UpstreamKeys>(), fields::<MemberKeys>()],
+            Self::Key => &[fields::<TenantKeys>()],
             Self::Route => &[
                 &["upstream", "gate", "fallback"],
                 fields::<RouteKeys>(),
@@ -55,8 +60,7 @@ impl Kind {
                 fields::<PoolKeys>(),
             ],
         };
-        // The proxy cannot know a call's cost, so these would limit nothing.
-        parts.concat().into_iter().filter(|key| !key.starts_with("cost_")).collect()
+        parts.concat()
     }
 
     /// `value` as a table of this kind, with no key that the kind lacks.
@@ -73,9 +77,7 @@ impl Kind {
         } else if !homes.is_empty() && (!is_typo || homes[0] == Self::Top) {
             let forms: Vec<_> = homes.into_iter().map(Self::form).collect();
             format!("`{name}` belongs in {}", forms.join(", or in "))
-        } else if name.starts_with("cost_") {
-            format!("`{name}` is for the library: a proxy cannot know what a call costs")
-        } else if is_table && matches!(self, Self::Gate | Self::Upstream) {
+        } else if is_table && matches!(self, Self::Gate | Self::Upstream | Self::Key) {
             format!(
                 "a name that has a dot goes in quotes, as in {}",
                 self.form().replace("NAME", "\"a.b\"")
@@ -94,6 +96,8 @@ impl Kind {
             (Self::Gate, "timeout") => {
                 Some("`max_wait` for waiting calls, or `call_timeout` for running ones")
             }
+            (Self::Key, "weight") => Some("`share`"),
+            (Self::Key, "key" | "api_key" | "token" | "secret") => Some("`credential`"),
             (Self::Store, "url") => Some("`redis`"),
             _ => None,
         }

@@ -9,6 +9,7 @@ mod file;
 mod flags;
 mod gates;
 mod headers;
+mod keys;
 mod kind;
 mod members;
 mod mistake;
@@ -22,6 +23,7 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     fmt,
     net::SocketAddr,
+    sync::Arc,
 };
 
 use anyhow::{bail, ensure};
@@ -31,9 +33,9 @@ use members::PoolPlan;
 pub use mistake::Mistake;
 pub use server::Server;
 use tidegate::Gate;
-use tidegate_http::{AllowedHosts, HostPattern};
+use tidegate_http::{AllowedHosts, HostPattern, Recognition};
 use tidegate_mcp::McpLayer;
-use tidegate_proxy::{Route, Table};
+use tidegate_proxy::{KeySource, KnownBy, Route, Table, Tenants};
 
 use crate::{
     gates::{Plan, describe, member_address, stated_limit},
@@ -47,6 +49,8 @@ pub struct Config {
     pub server: Server,
     /// How limits are shared.
     pub store: store::Options,
+    /// The callers that it names.
+    pub tenants: Arc<Tenants>,
     /// The addresses of the names that it follows, which its user keeps up to date.
     pub addresses: Addresses,
     /// All gates but the members'.
@@ -92,7 +96,7 @@ impl Config {
             let tools = gate.as_ref().zip(plan.tools.as_ref());
             let mcp = tools.map(|(gate, tools)| McpLayer::new(tools.tools(gate, find)));
             let members = plan.pool.as_ref().map(|pool| pool.members(&self.addresses, find));
-            Route { gate, mcp, members, ..plan.route.clone() }
+            Route { gate, mcp, members, tenants: self.tenants.clone(), ..plan.route.clone() }
         };
         Table {
             routes: self.routes.iter().map(route).collect(),
@@ -143,7 +147,36 @@ impl Config {
             .map(|(name, _)| {
                 format!("{name} is sent with its $ as it stands: write a variable as ${{NAME}}")
             });
-        unused.chain(unread)
+        let counts_tokens = |gate: &Plan| {
+            let passed = |plan: &RoutePlan| {
+                let own = self.gates.iter().find(|own| Some(&own.name) == plan.gate.as_ref());
+                own.is_some_and(|own| {
+                    gates::outwards(own, self.gates.iter()).any(|it| it.name == gate.name)
+                })
+            };
+            self.routes
+                .iter()
+                .any(|plan| plan.route.model_calls != Recognition::Never && passed(plan))
+        };
+        let unpaid = (self.gates.iter())
+            .filter(move |plan| plan.settings.cost_rate.is_some() && !counts_tokens(plan))
+            .map(|plan| {
+                format!("gate {:?} has a cost rate, but no route that reads model calls", plan.name)
+            });
+        let reads_values = |plan: &RoutePlan| {
+            matches!(plan.route.key, KeySource::Header(_)) || plan.route.key_claim.is_some()
+        };
+        let unmatched = (self.tenants.iter())
+            .filter(move |it| {
+                matches!(it.known_by, KnownBy::Values(_)) && !self.routes.iter().any(reads_values)
+            })
+            .map(|it| {
+                format!(
+                    "key {:?} has no `credential`, and no route has a `key_header` or `key_claim`",
+                    it.name
+                )
+            });
+        unused.chain(unread).chain(unmatched).chain(unpaid)
     }
 }
 
@@ -158,6 +191,9 @@ impl fmt::Display for Config {
                 stated_limit(settings).map_or("no limit".into(), |limit| format!("limit {limit}"));
             writeln!(f, "gate {name:?}: {limit}{rest}")?;
         }
+        self.tenants
+            .iter()
+            .try_for_each(|it| writeln!(f, "key {:?}: share {}", it.name, it.share))?;
         self.routes().try_for_each(|route| writeln!(f, "{route}"))?;
         self.warnings().try_for_each(|warning| writeln!(f, "warning: {warning}"))
     }
@@ -174,6 +210,8 @@ impl fmt::Display for Matching<'_> {
             write!(f, "{} ", methods.join(","))?;
         }
         write!(f, "{}{}", matcher.host.as_ref().map_or("", HostPattern::as_str), matcher.path)?;
-        matcher.headers.iter().try_for_each(|(name, _)| write!(f, " with {name}"))
+        matcher.headers.iter().try_for_each(|(name, _)| write!(f, " with {name}"))?;
+        let models: Vec<_> = matcher.models.iter().map(ToString::to_string).collect();
+        if models.is_empty() { Ok(()) } else { write!(f, " for {}", models.join(",")) }
     }
 }

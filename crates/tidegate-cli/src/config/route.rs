@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use http::{HeaderName, Method, Uri};
 use tidegate::{Limit, text};
-use tidegate_proxy::{KeySource, Matcher, PathPrefix, Route};
+use tidegate_http::Recognition;
+use tidegate_proxy::{KeySource, Matcher, ModelPattern, PathPrefix, Route};
 
 use super::{headers, mistake::Problem, value};
 use crate::mcp::ToolFlags;
@@ -14,11 +15,12 @@ use crate::mcp::ToolFlags;
 #[command(next_help_heading = "Calls")]
 #[serde(default)]
 pub struct CallKeys {
-    /// What callers speak: `http`, or `mcp` to gate only tool calls [default: http]
+    /// What callers speak: `mcp` gates only tool calls, `llm` counts the tokens of every POST, and
+    /// `http` of none [default: HTTP, with model calls known by their paths]
     #[arg(long)]
     #[serde(deserialize_with = "value::parsed")]
     protocol: Option<Protocol>,
-    /// The header that says whose call it is, or `none`. Keys take turns [default: the credential]
+    /// The header that says whose call it is, or `none`. Keys get equal shares [default: the credential]
     #[arg(long, value_name = "NAME")]
     #[serde(deserialize_with = "value::parsed")]
     key_header: Option<Header>,
@@ -75,6 +77,14 @@ impl CallKeys {
         route.priority_header = self.priority_header.clone().and_then(|header| header.0);
         let pauses = route.pauses.on_503(self.pause_on_503);
         route.pauses = self.max_pause.map_or(pauses, |most| pauses.max_pause(most));
+        route.model_calls = match self.protocol {
+            None => Recognition::ByPath,
+            Some(Protocol::Llm) => Recognition::Always,
+            Some(Protocol::Http | Protocol::Mcp) => Recognition::Never,
+        };
+        if route.model_calls == Recognition::Never && !route.matcher.models.is_empty() {
+            return Err(Problem::new("models", "needs `protocol` to be llm, or left out"));
+        }
         route.hold_upgrades = self.hold_upgrades;
         route.preserve_host = self.preserve_host;
         Ok(())
@@ -84,6 +94,7 @@ impl CallKeys {
 #[derive(Clone, Copy, PartialEq)]
 enum Protocol {
     Http,
+    Llm,
     Mcp,
 }
 
@@ -93,8 +104,9 @@ impl FromStr for Protocol {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim().to_ascii_lowercase().as_str() {
             "http" => Ok(Self::Http),
+            "llm" => Ok(Self::Llm),
             "mcp" => Ok(Self::Mcp),
-            _ => Err("write mcp, or http, which includes gRPC and WebSocket"),
+            _ => Err("write llm, mcp, or http, which includes gRPC and WebSocket"),
         }
     }
 }
@@ -144,6 +156,7 @@ pub(super) struct RouteKeys {
     host: Option<String>,
     methods: Option<Vec<String>>,
     headers: BTreeMap<String, String>,
+    models: Option<Vec<String>>,
     #[serde(deserialize_with = "value::whole")]
     priority: Option<i32>,
     #[serde(deserialize_with = "text::optional_count")]
@@ -152,6 +165,7 @@ pub(super) struct RouteKeys {
     remove_headers: Vec<String>,
     strip_prefix: bool,
     allowed_origins: Vec<String>,
+    only_listed: bool,
 }
 
 impl RouteKeys {
@@ -162,6 +176,7 @@ impl RouteKeys {
                 .map_err(|why| Problem::new("host", why))?,
             methods: self.methods.as_deref().map(methods).transpose()?.unwrap_or_default(),
             headers: headers::with_values("headers", &self.headers)?,
+            models: self.models.as_deref().map(models).transpose()?.unwrap_or_default(),
         };
         route.priority = self.priority.unwrap_or(route.priority);
         route.weight = self.weight.unwrap_or(1);
@@ -174,6 +189,7 @@ impl RouteKeys {
         route.set_headers = headers::to_set(&self.set_headers)?;
         route.adds_credential = route.set_headers.keys().any(tidegate_proxy::is_credential);
         route.remove_headers = headers::to_remove(&self.remove_headers)?;
+        route.only_listed = self.only_listed;
         route.strip_prefix = self.strip_prefix;
         route.allowed_origins =
             self.allowed_origins.iter().map(|text| origin(text)).collect::<Result<_, _>>()?;
@@ -196,6 +212,17 @@ fn origin(text: &str) -> Result<String, Problem> {
             "must list schemes with hosts, as in [\"https://app.example.com\"], or be [\"*\"]",
         )),
     }
+}
+
+/// Sorted, for the same reason as methods are.
+fn models(names: &[String]) -> Result<Vec<ModelPattern>, Problem> {
+    let parsed: Result<Vec<_>, _> = names.iter().map(|name| name.parse()).collect();
+    let mut models = parsed.map_err(|why| Problem::new("models", why))?;
+    if models.is_empty() {
+        return Err(Problem::new("models", "must name a model, or be left out for all calls"));
+    }
+    models.sort();
+    Ok(models)
 }
 
 /// In a fixed order, so that two routes which match alike compare equal.

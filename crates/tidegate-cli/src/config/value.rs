@@ -10,7 +10,7 @@ use super::mistake::Problem;
 /// Longer than any timeout that is meant to fire, and far from where clocks overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
-fn with<'de, D: Deserializer<'de>, T, E: Display>(
+pub(super) fn with<'de, D: Deserializer<'de>, T, E: Display>(
     input: D,
     parse: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, D::Error> {

@@ -102,6 +102,7 @@ pub fn describe(settings: &Settings, within: Option<&str>, member: Option<&str>)
         settings.key_rate.map(|rate| format!(", rate {rate} per key")),
         settings.key_cost_rate.map(|rate| format!(", cost {rate} per key")),
         settings.rate.map(|rate| format!(", rate {rate}")),
+        settings.cost_rate.map(|rate| format!(", tokens {rate}")),
         Some(member.map_or(format!("; when full, {when_full}"), |at| format!("; for {at}"))),
     ];
     parts.into_iter().flatten().collect()

@@ -20,7 +20,7 @@ async fn the_reference_has_every_flag_and_key() {
     let (help, page) = (run(&["proxy", "--help"]).await.stdout, page("config.md"));
     let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
     let mut names: Vec<_> = flags.map(|flag| format!("`--{flag}")).collect();
-    for table in ["", "[store]", "[gates.a]", "[upstreams.a]", "[[routes]]"] {
+    for table in ["", "[store]", "[gates.a]", "[upstreams.a]", "[keys.a]", "[[routes]]"] {
         let refusal = ConfigFile::new(format!("{table}\nzzz = 1")).check(&[]).await.stderr;
         let keys = refusal.split_once("choose from ").unwrap().1.lines().next().unwrap();
         names.extend(keys.split(", ").map(|key| format!("`{key}`")));
@@ -31,8 +31,10 @@ async fn the_reference_has_every_flag_and_key() {
 
 #[tokio::test]
 async fn the_references_files_are_valid() {
-    for block in blocks(&(page("config.md") + &page("pools.md")), "```toml\n") {
-        let ran = ConfigFile::new(block).check(&[("API_KEY", "key")]).await;
+    for block in blocks(&["config.md", "models.md", "pools.md"].map(page).concat(), "```toml\n") {
+        let ran = ConfigFile::new(block)
+            .check(&[("API_KEY", "key"), ("SEARCH_KEY", "a"), ("BATCH_KEY", "b")])
+            .await;
         assert_eq!(ran.code, Some(0), "{}", ran.stderr);
     }
 }

@@ -12,6 +12,7 @@ mod feedback;
 mod grpc;
 mod handlers;
 mod hints;
+mod model_calls;
 mod overload;
 mod rejections;
 mod service;

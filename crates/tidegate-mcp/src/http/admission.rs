@@ -105,7 +105,7 @@ async fn acquire(
     tool: &str,
     bytes: usize,
 ) -> Result<(Option<Permit>, Option<Permit>), Rejected> {
-    let CallOptions { key, priority, weight, edge, .. } = options;
+    let CallOptions { key, priority, share, weight, edge, .. } = options;
     let is_replaced = |rejected: &Rejected, asked: &Tools| {
         rejected.reason() == Reason::Closed && !std::ptr::eq(asked, tools.now())
     };
@@ -116,7 +116,7 @@ async fn acquire(
     loop {
         let asked = tools.now();
         let Some(request) = asked.request(tool, bytes) else { return Ok((None, edge)) };
-        let request = request.weight(*weight).priority(*priority);
+        let request = request.weight(*weight).priority(*priority).share(*share);
         let request = key.iter().fold(request, |it, key| it.key(*key));
         let permit = match deadline.iter().fold(request, |it, by| by.bound(it)).join() {
             Ok(Turn::Now(permit)) => Ok(permit),

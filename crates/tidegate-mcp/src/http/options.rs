@@ -16,6 +16,8 @@ pub struct CallOptions {
     pub key: Option<Key>,
     /// A higher priority goes first.
     pub priority: i32,
+    /// The key's weight among those that wait.
+    pub share: f64,
     /// The slots that a call takes.
     pub weight: usize,
     /// How the server's refusals pause the gate. With `None`, the service has
@@ -30,7 +32,15 @@ pub struct CallOptions {
 impl Default for CallOptions {
     fn default() -> Self {
         let pauses = Some(Pauses::new());
-        Self { key: None, priority: 0, weight: 1, pauses, edge: None, map_endpoint: None }
+        Self {
+            key: None,
+            priority: 0,
+            share: 1.0,
+            weight: 1,
+            pauses,
+            edge: None,
+            map_endpoint: None,
+        }
     }
 }
 

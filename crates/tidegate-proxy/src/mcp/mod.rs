@@ -23,11 +23,11 @@ pub(crate) fn serve(
     request: Request<Body>,
 ) -> BoxFuture<'static, Response<Body>> {
     let to = &forward.to;
-    let Caller { key, priority } = Caller::of(&to.route, request.uri(), request.headers());
+    let Caller { key, priority, share } = Caller::of(&to.route, request.uri(), request.headers());
     let is_get = request.method() == Method::GET;
     let (weight, edge) = (to.route.weight, to.edge.clone());
     let map_endpoint = is_get.then(|| map_endpoint(&to.route));
-    let options = CallOptions { key, priority, weight, pauses: None, edge, map_endpoint };
+    let options = CallOptions { key, priority, share, weight, pauses: None, edge, map_endpoint };
 
     let accept = request.headers().get(ACCEPT).and_then(|accept| accept.to_str().ok());
     if is_get && accept.is_some_and(|accept| accept.contains("text/event-stream")) {

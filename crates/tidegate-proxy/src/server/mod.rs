@@ -67,7 +67,12 @@ impl Proxy {
         let memory = Arc::new(MemoryBound::default());
         memory.set_limit(options.memory_limit(&table));
         let server = Arc::new(ServerState {
-            router: RwLock::new(Router::new(table, options.trust_forwarded, &counters, &mut pools)),
+            router: Arc::new(RwLock::new(Router::new(
+                table,
+                options.trust_forwarded,
+                &counters,
+                &mut pools,
+            ))),
             counters,
             memory,
             since_crowded: Default::default(),
@@ -108,6 +113,19 @@ impl Proxy {
     /// The figures now.
     pub fn stats(&self) -> ProxyStats {
         self.server.counters.stats(self.server.connections(), self.server.memory.used())
+    }
+
+    /// The figures of the model calls at each gate that has had any, by the gate's name.
+    pub fn model_stats(&self) -> Vec<(String, tidegate_llm::ModelsStats)> {
+        let gates =
+            self.server.router.read().expect("nothing panics under this lock").model_gates.clone();
+        gates.stats()
+    }
+
+    /// The tokens of each tenant's model calls, by its name.
+    pub fn tenant_tokens(&self) -> Vec<(String, tidegate_llm::Tokens)> {
+        let tenants = self.server.router.read().expect("nothing panics under this lock").tenants();
+        tenants.iter().map(|tenant| (tenant.name.clone(), tenant.tally.tokens())).collect()
     }
 
     /// Stops accepting, closes each connection when its calls have ended, and waits at most `grace`

@@ -15,7 +15,7 @@ pub(super) const SPARE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct ServerState {
     pub options: ServerOptions,
-    pub router: RwLock<Router>,
+    pub router: Arc<RwLock<Router>>,
     pub counters: Arc<Counters>,
     pub memory: Arc<MemoryBound>,
     /// A permit for each connection that may yet be opened.

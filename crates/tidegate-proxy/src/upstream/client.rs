@@ -9,11 +9,13 @@ use std::{
 use futures_util::future::Either;
 use http::{Request, Response};
 use hyper::body::Body as _;
+use tidegate_http::HalfClose;
 use tokio::time::Instant;
 
 use super::{
     Needs, Upstream,
     attempt::{Unanswered, copy_head},
+    http1::Leaving,
     pool::{Connection, ConnectionPool},
     settings::PoolKey,
 };
@@ -54,6 +56,12 @@ struct Parts {
 }
 
 impl Client {
+    /// Lets `signal` half-close the connection that `request` is sent on, if that is HTTP/1.1.
+    pub fn allow_half_close(&self, request: &mut Request<Body>, signal: &HalfClose) {
+        let hangs_up = self.0.pool.hangs_up.clone();
+        request.extensions_mut().insert(Leaving { signal: signal.clone(), hangs_up });
+    }
+
     /// Sends a call, giving up on an upstream that says nothing for `patience`.
     ///
     /// A kept connection may turn out to have been closed. The call then goes once more, on a new

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     HttpVersion, Needs, Upstream, UpstreamOptions,
-    http1::Http1Connection,
+    http1::{HangsUp, Http1Connection},
     http2::{Http2Connection, StreamSlot},
     reuse::{Idle, ReusePolicy},
 };
@@ -52,6 +52,7 @@ pub(super) struct ConnectionPool {
     /// Whether the upstream chose HTTP/1.1 when it was last offered both.
     chose_http1: AtomicBool,
     sweeper: Once,
+    pub hangs_up: Arc<HangsUp>,
 }
 
 #[derive(Default)]
@@ -72,6 +73,7 @@ impl ConnectionPool {
             opening: tokio::sync::Mutex::default(),
             chose_http1: AtomicBool::new(false),
             sweeper: Once::new(),
+            hangs_up: Arc::default(),
         }
     }
 

@@ -63,7 +63,7 @@ async fn in_a_gate() {
         "limit = 4\nrate = 50",
         "limit = 4\nrate = \"1.500/min\"",
         "limit = 4\nburst = 5",
-        "limit = 4\ncost_rate = \"90k/min\"",
+        "limit = 4\ncost_burst = 5",
         "limit = 4\ncolour = \"red\"",
         "limit = 4\nlisten = 8080",
         "limit = 4\ntimeout = \"5s\"",

@@ -11,6 +11,7 @@ mod leaving;
 mod limit;
 #[cfg(target_os = "linux")]
 mod memory;
+mod models;
 mod peer;
 mod pooling;
 mod pools;

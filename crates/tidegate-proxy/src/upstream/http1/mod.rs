@@ -5,6 +5,7 @@
 //! whether there is anything to poll for.
 
 mod download;
+mod leaving;
 
 use std::{
     future::poll_fn,
@@ -29,6 +30,8 @@ use hyper::{
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
+use leaving::Stage;
+pub(super) use leaving::{HangsUp, Leaving};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
@@ -60,6 +63,8 @@ pub(super) struct Http1Connection {
     /// It passes wake-ups on only while a task waits, so those that the task causes go no further.
     woken: WakeFlag,
     is_uploading: Arc<AtomicBool>,
+    /// Of the call that it carries, if that may be half-closed.
+    leaving: Option<Leaving>,
 }
 
 /// A response extension: the upstream's connection after its 101.
@@ -87,13 +92,15 @@ impl Http1Connection {
             remains: None,
             woken: WakeFlag::new(),
             is_uploading: Arc::default(),
+            leaving: None,
         }))
     }
 
     /// Whether it is open and between calls.
     pub fn is_ready(&mut self) -> bool {
         self.drive();
-        self.connection.is_some() && self.sender.is_ready()
+        let is_half_closed = self.leaving.as_ref().is_some_and(|it| it.signal.was_sent());
+        self.connection.is_some() && self.sender.is_ready() && !is_half_closed
     }
 
     /// Whether the system itself has had nothing from the server, not even a close. What
@@ -135,6 +142,17 @@ impl Http1Connection {
         }
     }
 
+    #[inline]
+    fn half_close_if_wanted(&self, stage: Stage, cx: &mut Context<'_>) {
+        if let Some(leaving) = self.leaving.as_ref().filter(|_| !self.is_uploading.load(Relaxed)) {
+            leaving.half_close_if_wanted(stage, &self.tcp, cx);
+        }
+    }
+
+    fn note_failed(&self, stage: Stage) {
+        self.leaving.iter().for_each(|leaving| leaving.note_failed(stage));
+    }
+
     /// With no way to `keep` the connection, it asks the server to close it after the answer.
     pub fn send<K: Keep>(
         mut self: Box<Self>,
@@ -151,6 +169,7 @@ impl Http1Connection {
             request.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
         }
         self.is_uploading.store(has_body, Relaxed);
+        self.leaving = request.extensions().get().cloned();
         let is_uploading = has_body.then(|| self.is_uploading.clone());
         let sent =
             self.sender.try_send_request(request.map(|body| RequestBody { body, is_uploading }));
@@ -160,11 +179,15 @@ impl Http1Connection {
         async move {
             let answered = poll_fn(|cx| match self.poll_for(cx, |cx| sent.as_mut().poll(cx)) {
                 Poll::Ready(answered) => Poll::Ready(Ok(answered)),
-                Poll::Pending => self.silence.poll(patience, cx).map(|()| Err(Failure::Silent)),
+                Poll::Pending => {
+                    self.half_close_if_wanted(Stage::Head, cx);
+                    self.silence.poll(patience, cx).map(|()| Err(Failure::Silent))
+                }
             });
             match answered.await? {
                 Ok(response) => Ok(self.respond(response, keep, patience)),
                 Err(mut failed) => {
+                    self.note_failed(Stage::Head);
                     let unstarted = failed
                         .take_message()
                         .map(|unsent| Box::new(unsent.map(RequestBody::into_body)));

@@ -124,6 +124,38 @@ async fn the_model_apis_clients_show_the_reason_for_a_rejection() {
 }
 
 #[tokio::test]
+#[ignore = "needs the openai, anthropic and google-genai packages; run scripts/test"]
+async fn each_vendors_client_has_its_tokens_counted_and_raises_its_own_error() {
+    let provider = Tidegate::spawn(
+        python("provider.py").args(["600000", "60"]).stderr(std::process::Stdio::piped()),
+    );
+    let url = format!("http://{}", provider.address("provider").await);
+    let (proxy, address) = Tidegate::proxy(&url, "--limit 1 --rate 1/h --burst 6").await;
+    let ran = finish(python("vendors.py").arg(format!("http://{address}"))).await;
+    let shown: Vec<_> = ran.stdout.lines().collect();
+    assert_eq!(shown.len(), 12, "{ran:?}");
+    assert!(shown[..6].iter().all(|line| line.ends_with(" 30 words")), "{ran:?}");
+    let errors = ["RateLimitError", "RateLimitError", "ClientError 429 RESOURCE_EXHAUSTED"];
+    for (lines, error) in shown[6..].chunks(2).zip(errors) {
+        assert!(
+            lines.iter().all(|it| it.contains(error) && it.contains("rate_limited: gate")),
+            "{ran:?}"
+        );
+    }
+
+    let gate = holds(&proxy, 0, 0).await;
+    for vendor in ["openai", "anthropic", "gemini"] {
+        assert_eq!(gate["tokens"][vendor], json!({"input": 200, "output": 60}), "{vendor}");
+    }
+    let [anthropic, gemini, openai] = [0, 1, 2].map(|index| &gate["models"][index]["quotas"]);
+    assert_eq!(
+        [&anthropic["output_tokens"]["limit"], &openai["tokens"]["limit"]],
+        [150_000, 600_000]
+    );
+    assert_eq!(gemini, &json!({}));
+}
+
+#[tokio::test]
 #[ignore = "needs the websockets package; run scripts/test"]
 async fn the_websockets_package_talks_to_itself_through_a_limit_of_one() {
     let server =
