@@ -48,12 +48,21 @@ impl<'a> Census<'a> {
 
     /// Whether its slots are taken: it is alive, or its work may be.
     pub fn holds(self, member @ (_, record): Seated<'_>) -> bool {
-        if record.command != 0 && record.namespace == process::namespace() {
-            return record.held > 0
-                && (self.is_alive(member)
-                    || process::is_running(record.command, record.command_started));
+        // The cheaper question comes first.
+        record.held > 0
+            && if record.has_visible_command() {
+                self.is_alive(member) || self.may_still_work(record)
+            } else {
+                self.may_still_work(record) || self.is_alive(member)
+            }
+    }
+
+    /// Whether its work may be running, even if it has died.
+    pub fn may_still_work(self, record: &Record) -> bool {
+        if record.has_visible_command() {
+            return process::is_running(record.command, record.command_started);
         }
-        record.held > 0 && (self.now < record.held_until || self.is_alive(member))
+        self.now < record.held_until
     }
 
     pub fn holders(self) -> impl Iterator<Item = Seated<'a>> {

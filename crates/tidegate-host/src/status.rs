@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::{
     census::Census,
     clock::{MILLISECOND, Nanos},
-    process,
     state::{Record, Table},
 };
 
@@ -90,9 +89,7 @@ impl GateStatus {
             age_ms: age_ms(record.held_since),
             state: match census.is_alive(member) {
                 true if record.fresh_until <= now => "frozen",
-                false if record.command == 0 || record.namespace != process::namespace() => {
-                    "unseen"
-                }
+                false if !record.has_visible_command() => "unseen",
                 _ => "running",
             },
             nested: record.depth > 0,

@@ -9,6 +9,7 @@ use std::{
 
 use tidegate::{Gate, MAX_LIMIT, Permit, Policy, Rejected, Turn};
 use tidegate_host::{Host, run::Job};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::run::Run;
 use crate::store::{PASSWORD_VARIABLE, Store};
@@ -24,6 +25,8 @@ const SILENT_WAIT: Duration = Duration::from_secs(1);
 pub async fn run(Run { args, settings, signals }: Run) -> anyhow::Result<ExitCode> {
     let (flags, program) = (&args.gate, args.command[0].clone());
     let (store, host) = (Store::new(&flags.store)?, flags.store.host()?);
+    // If the caller ignores SIGCHLD, the system would throw the command's status away.
+    let _child_signals = signal(SignalKind::child())?;
     let gate = Gate::builder(flags.name()).settings(settings).build()?;
     // With Redis, a gate on this machine only lends the slot to the runs inside this one.
     let mut lender = None;

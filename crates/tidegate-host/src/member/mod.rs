@@ -83,6 +83,8 @@ pub(crate) struct Member {
     owes_wake: bool,
     has_failed: bool,
     has_left: bool,
+    /// The records of dead members whose work may still run. Nobody else would write them again.
+    dead_holders: Vec<Record>,
 
     beat: Nanos,
     next_beat: Nanos,
@@ -133,6 +135,7 @@ impl SharedMember {
             owes_wake: false,
             has_failed: false,
             has_left: false,
+            dead_holders: Vec::new(),
             beat: BRISK_BEAT,
             next_beat: now + BRISK_BEAT,
             last_waited: None,
@@ -212,6 +215,7 @@ impl Member {
     fn read_whole(&mut self) -> io::Result<bool> {
         for _ in 0..READS {
             self.read()?;
+            self.restore_dead_holders()?;
             if self.table.is_whole() {
                 return Ok(true);
             }
@@ -269,8 +273,9 @@ impl Member {
         } else if own.ticket == 0 {
             own.ticket = clock::now();
             self.last_waited = Some(own.ticket);
-            if self.next_beat > own.ticket + self.brisk_beat() {
-                (self.beat, self.next_beat) = (self.brisk_beat(), 0);
+            self.beat = self.brisk_beat();
+            if self.next_beat > self.own.ticket + self.beat {
+                self.next_beat = 0;
                 self.wake(self.seat);
             }
         }

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{
     census::Census,
-    clock::Nanos,
+    clock::{self, Nanos},
     error::Error,
     state::{Directory, MOST_SEATS, Record, Seat, Table, WakePipe},
 };
@@ -23,12 +23,8 @@ pub(super) fn take_seat(
     let mut sit = || {
         let mut table = Table::open(&path, true)?;
         table.ensure_header(name)?;
-        let seat = reserve_any(&mut table)?;
-        if let Some(old) = table.record(seat) {
-            own.paused_until = own.paused_until.max(old.paused_until);
-            own.keys_paused_at = own.keys_paused_at.max(old.keys_paused_at);
-            own.meters = [0, 1].map(|rate| own.meters[rate].max(old.meters[rate]));
-        }
+        let seat = reserve_any(&mut table, None)?;
+        *own = own.inheriting(&table.record(seat).unwrap_or_default());
         let pipe = WakePipe::create(&path, seat)?;
         table.write(seat, own)?;
         table.occupy(seat)?;
@@ -37,14 +33,30 @@ pub(super) fn take_seat(
     sit().map_err(|error| Error::at(&path, error))
 }
 
-fn reserve_any(table: &mut Table) -> io::Result<Seat> {
+/// Puts a dead member's record in some seat, if the table lacks it and its work may still run.
+pub(super) fn restore(table: &mut Table, own: Seat, dead: &Record) -> io::Result<()> {
+    let is_lost = |table: &Table| {
+        let census = Census { table, now: clock::now(), own: None };
+        census.all().all(|(_, it)| it.id != dead.id) && census.may_still_work(dead)
+    };
+    if !is_lost(table) {
+        return Ok(());
+    }
+    let seat = reserve_any(table, Some(own))?;
+    let old = table.record(seat).unwrap_or_default();
+    let written = if is_lost(table) { table.write(seat, &dead.inheriting(&old)) } else { Ok(()) };
+    table.unreserve(seat..seat + 1).and(written)?;
+    table.read().map(drop)
+}
+
+fn reserve_any(table: &mut Table, own: Option<Seat>) -> io::Result<Seat> {
     let now = table.read()?;
     // Trying a lock takes as long as there are locks, so those that are surely taken come last.
     let is_in_line =
         |seat: &Seat| table.record(*seat).is_some_and(|it| it.wants > 0 && now < it.fresh_until);
     let (waiting, rest): (Vec<_>, Vec<_>) = (0..table.records().len()).partition(is_in_line);
     for seat in rest.into_iter().chain(table.records().len()..MOST_SEATS).chain(waiting) {
-        if reserve_if_unused(table, seat)? {
+        if Some(seat) != own && reserve_if_unused(table, seat)? {
             return Ok(seat);
         }
     }

@@ -76,6 +76,10 @@ impl Member {
         self.read()?;
         // Those who could not read its record have been admitting nothing.
         self.owes_wake |= self.table.record(self.seat) != Some(self.written) || self.has_failed;
+        self.restore_dead_holders()?;
+        let census = self.census();
+        let dead = census.holders().filter(|holder| !census.is_alive(*holder));
+        self.dead_holders = dead.map(|(_, record)| *record).collect();
         self.table.ensure_header(&self.name)?;
         self.write()?;
         if std::mem::take(&mut self.has_failed) {
@@ -83,6 +87,12 @@ impl Member {
         }
         seating::tidy(&mut self.table, self.seat, self.now)?;
         self.wake_line()
+    }
+
+    /// Writes back those that the table, as just read, has lost.
+    pub(super) fn restore_dead_holders(&mut self) -> io::Result<()> {
+        (self.dead_holders.iter())
+            .try_for_each(|dead| seating::restore(&mut self.table, self.seat, dead))
     }
 
     fn rejoin(&mut self, now: Nanos) -> Result<(), Error> {

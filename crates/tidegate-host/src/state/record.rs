@@ -4,7 +4,7 @@ use std::fmt;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::clock::Nanos;
+use crate::{clock::Nanos, process};
 
 /// It divides a page, so that a record is written in one piece.
 pub(super) const RECORD_BYTES: usize = 256;
@@ -123,6 +123,21 @@ impl Record {
     pub fn vacated(&self) -> Self {
         let Self { written_at, paused_until, keys_paused_at, meters, .. } = *self;
         Self { written_at, paused_until, keys_paused_at, meters, limit: !0, ..Self::default() }
+    }
+
+    /// This one, with what outlasts the `old` one in its seat.
+    pub fn inheriting(&self, old: &Self) -> Self {
+        Self {
+            paused_until: self.paused_until.max(old.paused_until),
+            keys_paused_at: self.keys_paused_at.max(old.keys_paused_at),
+            meters: [0, 1].map(|rate| self.meters[rate].max(old.meters[rate])),
+            ..*self
+        }
+    }
+
+    /// Whether its command can be seen from this process.
+    pub fn has_visible_command(&self) -> bool {
+        self.command != 0 && self.namespace == process::namespace()
     }
 
     /// Whether it is vacant, and its pause and rates have run out too.

@@ -1,6 +1,6 @@
 //! Proxies on one host-wide limit that are killed, frozen, or lose their state.
 
-use std::{fs, net::SocketAddr};
+use std::{fs, net::SocketAddr, os::unix::fs::FileExt};
 
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
@@ -29,6 +29,17 @@ async fn a_killed_proxys_calls_keep_their_slots_while_they_may_run() {
     all_succeed(calls(address, "/sleep?20", 20)).await;
     assert_eq!(dependency.seen().peak, 5);
     assert_eq!(machine.until(|gate| gate.in_flight == 3).await.holders[0].state, "unseen");
+
+    // Those who have seen its record put it back if that is lost.
+    let next_heartbeat = async || {
+        let file = fs::File::options().write(true).open(machine.file()).unwrap();
+        file.write_all_at(b"damage", 0).unwrap();
+        machine.until(|gate| gate.name == "db").await;
+    };
+    next_heartbeat().await;
+    fs::write(machine.file(), "").unwrap();
+    all_succeed(calls(address, "/sleep?20", 20)).await;
+    assert_eq!(dependency.seen().peak, 5);
 }
 
 #[tokio::test]
@@ -74,11 +85,9 @@ async fn the_limit_holds_while_the_file_is_damaged_again_and_again() {
     let (machine, dependency) = (Machine::new(), Dependency::start().await);
     let proxies = join_all((0..3).map(|_| machine.member(&dependency, "--limit 5"))).await;
     let sent: Vec<_> = proxies.iter().flat_map(|(_, at)| calls(*at, "/hold", 12)).collect();
-    let mut files = machine.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let file = files.find(|path| path.extension().unwrap() == "gate").unwrap();
     for (round, damage) in [&[][..], &[0; 2000], &[0xff; 900]].iter().cycle().take(6).enumerate() {
         dependency.until(|seen| seen.paths.len() == 5 + round * 5).await;
-        fs::write(&file, damage).unwrap();
+        fs::write(machine.file(), damage).unwrap();
         dependency.release(5);
     }
     dependency.release_all();

@@ -32,6 +32,12 @@ impl Machine {
         Host::at(self.0.path()).unwrap()
     }
 
+    /// The file of its only gate.
+    fn file(&self) -> std::path::PathBuf {
+        let mut paths = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths.find(|path| path.extension().unwrap() == "gate").unwrap()
+    }
+
     /// The binary with `line` split at spaces. A script finds the binary in `$TIDEGATE`.
     fn command(&self, line: &str) -> Command {
         let mut command = command(&line.split_whitespace().collect::<Vec<_>>());
