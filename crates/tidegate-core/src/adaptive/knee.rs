@@ -331,9 +331,14 @@ impl Knee {
         let rise = (last.latency / self.unloaded.latency()).clamp(1.0, 1.5);
         let variation =
             self.window.variation() * if self.window.is_long() { rise * rise } else { 1.0 };
-        let change = self
-            .unloaded
-            .check(dip, Variability { variation, precise_calls: self.window.precise_calls() });
+        let change = self.unloaded.check(
+            dip,
+            Variability {
+                variation,
+                vary_widely: self.window.is_long(),
+                precise_calls: self.window.precise_calls(),
+            },
+        );
 
         if change * AGREES < 1.0 && (self.unloaded.is_crowded() || self.ramp.is_some()) {
             // The level was set for a latency that had other replicas' load in it.
@@ -373,7 +378,8 @@ impl Knee {
         let knee = (above.load / rise.max(1.0)).max(limit);
         // If the dip did not help, the load was not the cause, and the level goes back.
         (self.level, self.growth) = if reading.rough {
-            (self.highest, FLAT)
+            // The next window is taken for the unloaded latency, so it goes without the headroom.
+            (self.highest / HEADROOM, HEADROOM)
         } else if first && rise < FLAT {
             (self.highest, self.growth)
         } else {

@@ -28,6 +28,8 @@ pub(super) struct Variability {
     pub variation: f64,
     /// The calls that a precise mean takes.
     pub precise_calls: f64,
+    /// Whether that is hundreds, so that a check may well be wrong by chance.
+    pub vary_widely: bool,
 }
 
 #[derive(Default)]
@@ -108,7 +110,9 @@ impl Unloaded {
         let is_higher = found.latency > before * (CLEAR * error(found)).exp().max(AGREES);
 
         if let Some(lower) = [found, dip.mean].into_iter().find(|mean| is_lower(*mean, CLEAR)) {
-            let is_crowded = self.awaits_check || self.is_crowded() || is_lower(lower, SURE);
+            let is_crowded = (self.awaits_check && !calls.vary_widely)
+                || self.is_crowded()
+                || is_lower(lower, SURE);
             self.conclude(lower, false);
             self.crowded_for = if is_crowded { CROWDED_FOR } else { 0 };
         } else if !dip.is_drained && dip.mean.latency > AGREES * before {

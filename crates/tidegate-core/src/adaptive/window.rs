@@ -10,7 +10,7 @@ use super::{
     mean::Mean,
     sample::{Observation, Sample},
 };
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// The fewest successes in a window, and in one that ends early on a clear jump in latency.
 const FEWEST: f64 = 16.0;
@@ -27,7 +27,8 @@ const SHORTEST: Nanos = MILLISECOND;
 const PLENTY: f64 = 256.0;
 /// The last one in this many of a window's slow calls is not waited for.
 const STRAGGLERS: usize = 8;
-/// Nor is any, after this many rounds of other calls: some may be endless streams.
+/// Nor is any, after this many rounds of other calls: some may be endless streams. Where those
+/// are few and quick, the wait is a second or [`PLENTY`] of calls.
 const MOST_ROUNDS: f64 = 32.0;
 
 /// What a window found.
@@ -257,8 +258,13 @@ impl Window {
             return;
         }
         let running = last.sample.in_flight - last.sample.weight;
-        let rounds = if self.sees_every_call { MOST_ROUNDS } else { 2.0 + 4.0 * self.variation };
-        let (stragglers, patience) = (running / STRAGGLERS, (running as f64 * rounds) as usize);
+        let patience = if self.sees_every_call {
+            let in_a_second = SECOND as f64 * weight as f64 / self.sums.latency;
+            (running as f64 * MOST_ROUNDS).max(in_a_second.min(PLENTY))
+        } else {
+            running as f64 * (2.0 + 4.0 * self.variation)
+        };
+        let (stragglers, patience) = (running / STRAGGLERS, patience as usize);
         self.closed = Some(Closed { at, running, stragglers, patience, next: Sums::default() });
     }
 
