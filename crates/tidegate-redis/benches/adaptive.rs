@@ -1,13 +1,13 @@
 //! `--limit auto` on many replicas in real time, through a real Redis and without one.
 //!
 //! `cargo bench -p tidegate-redis --bench adaptive -- [REPLICAS]...` takes a minute for each number
-//! of replicas. They are gates of one process, each with its own connection to the store.
+//! of replicas, or `RUN_SECONDS`. They are gates of one process, each with its own connection to the store.
 
 #[path = "../tests/store/server.rs"]
 mod server;
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
@@ -21,7 +21,10 @@ use tokio::{
 };
 
 const CAPACITY: usize = 60;
-const RUN: Duration = Duration::from_secs(60);
+static RUN: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = std::env::var("RUN_SECONDS").map_or(Ok(60), |seconds| seconds.parse());
+    Duration::from_secs(seconds.expect("RUN_SECONDS is a whole number"))
+});
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Excess {
@@ -120,7 +123,7 @@ async fn run(replicas: usize, url: Option<String>, excess: Excess) -> (String, J
         excess,
         workers,
         counts: Mutex::default(),
-        scored_from: began + RUN / 5,
+        scored_from: began + *RUN / 5,
     });
     let tasks = (0..replicas).map(|index| {
         let place = index as f64 / replicas as f64;
@@ -129,10 +132,10 @@ async fn run(replicas: usize, url: Option<String>, excess: Excess) -> (String, J
         replica(name.clone(), url.clone(), dependency.clone(), start)
     });
     let tasks = tasks.collect();
-    sleep_until(began + RUN).await;
+    sleep_until(began + *RUN).await;
 
     let Counts { work, latency, served, refused, .. } = *dependency.counts.lock().unwrap();
-    let throughput = 100.0 * work.div_duration_f64(RUN * 4 / 5) / CAPACITY as f64;
+    let throughput = 100.0 * work.div_duration_f64(*RUN * 4 / 5) / CAPACITY as f64;
     let (latency, refused) =
         (latency.div_duration_f64(work), 100.0 * f64::from(refused) / f64::from(refused + served));
     (format!("{throughput:.0} / {latency:.2} / {refused:.1}"), tasks)
