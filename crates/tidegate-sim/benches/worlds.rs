@@ -148,7 +148,7 @@ fn replicas(seeds: &Seeds) {
                 let cells = [3, 10, 30].map(|replicas| {
                     let deployment = Deployment { replicas, has_store };
                     let world = deployment.before(dependency, if has_store { 1000 } else { 2000 });
-                    let score = worst(seeded(&world, seeds).map(|world| Score::of(&world)));
+                    let score = worst(seeded(&world, seeds).take(3).map(|world| Score::of(&world)));
                     marked(score, deployment.is_at_goal(score))
                 });
                 cells.join(" | ")

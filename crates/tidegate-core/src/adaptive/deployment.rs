@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::{
+    mean::agree,
     ramp::START,
     recorder::Samples,
     sample::{Bounds, Observation},
@@ -14,8 +15,12 @@ use super::{
 };
 use crate::time::{MILLISECOND, Nanos, SECOND, nanos};
 
-/// The time allowed for a new limit to reach every replica: many round trips on a local network.
+/// The time allowed for a new limit to reach every replica: many round trips on a local network,
+/// and a few times as long as samples have lately waited for the leader.
 const TIME_TO_SPREAD: Nanos = 40 * MILLISECOND;
+const WAITS_TO_SPREAD: Nanos = 3;
+/// A longer wait than this was a stall, and not the store's pace.
+const LONGEST_WAIT: Nanos = 2 * SECOND;
 /// The search's time when it begins, which leaves room for calls that started before.
 const BEGINNING: Nanos = 1_000_000 * SECOND;
 
@@ -37,12 +42,14 @@ pub struct Relayed {
 /// The leader's search for the deployment's limit.
 pub struct DeploymentLimit {
     search: Search,
+    /// The longest that samples have lately waited for the leader.
+    wait: Nanos,
 }
 
 impl DeploymentLimit {
     /// A limit from `min` to `max`. It goes on from the `last` leader's, if there was one.
     pub fn new(min: usize, max: usize, last: Option<usize>) -> Self {
-        Self { search: Search::for_deployment(Bounds::new(min, max), last) }
+        Self { search: Search::for_deployment(Bounds::new(min, max), last), wait: 0 }
     }
 
     /// The limit that a deployment starts with.
@@ -63,7 +70,12 @@ impl DeploymentLimit {
     /// Learns from one replica's samples. `now` is on any steady clock, the same one each time.
     pub fn observe(&mut self, now: Duration, relayed: &Relayed) {
         let now = BEGINNING.saturating_add(nanos(now));
-        let takes_effect = now.saturating_add(TIME_TO_SPREAD);
+        self.wait = nanos(relayed.age).min(LONGEST_WAIT).max(self.wait - self.wait / 64);
+        let takes_effect = now.saturating_add(TIME_TO_SPREAD + WAITS_TO_SPREAD * self.wait);
+        // Calls that ran under quite another limit would be taken for the effect of this one.
+        if !agree(relayed.limit as f64, self.limit() as f64) {
+            self.search.begin_window(takes_effect);
+        }
         for mut sample in relayed.samples.read(now.saturating_sub(nanos(relayed.age))) {
             let seen = relayed.others.saturating_add(sample.in_flight).min(relayed.limit);
             sample.in_flight = if relayed.full { relayed.limit } else { seen }.max(sample.weight);

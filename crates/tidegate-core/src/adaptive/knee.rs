@@ -38,6 +38,8 @@ const LONGEST_REST: f64 = 32.0;
 /// a ceiling or the maximum holds it back. It joins them all while latency is well over its aim.
 const DIPS_ALONE: u64 = 4;
 const DIPS_HELD_BACK: u64 = 8;
+/// The windows for which the level may creep up before the ramp's unloaded latency is doubted.
+const MOST_CREPT: u32 = 3;
 /// A level that few calls reach is not lowered under this, which takes a burst of ordinary size.
 const ROOM_FOR_A_BURST: f64 = 16.0;
 
@@ -66,6 +68,8 @@ pub(super) struct Knee {
     rested: f64,
     /// Whether the last window showed a jump. One alone may be a hiccup.
     jumped: bool,
+    /// The windows since the ramp that have raised the level by degrees, if none has lowered it.
+    crept: Option<u32>,
 }
 
 impl Knee {
@@ -85,6 +89,7 @@ impl Knee {
             rest: SHORTEST_REST,
             rested: 0.0,
             jumped: false,
+            crept: Some(0),
         }
     }
 
@@ -261,7 +266,15 @@ impl Knee {
         // A level that keeps falling to no effect is chasing a latency that is no longer to be had.
         let sinking = self.level * HEADROOM * FLAT < self.highest;
         let has_changed = quicker && before.is_finite() && !was_provisional;
-        let in_doubt = has_changed || sinking || self.rested >= self.rest;
+        // One that keeps creeping up with no effect has too low an unloaded latency from the ramp.
+        let is_under_aim = reading.filled
+            && !under_ceiling
+            && !self.window.is_long()
+            && rise < self.aimed_rise(self.level);
+        self.crept =
+            self.crept.filter(|_| is_under_aim).map(|crept| crept + u32::from(rise >= FLAT));
+        let in_doubt =
+            has_changed || sinking || self.crept >= Some(MOST_CREPT) || self.rested >= self.rest;
         let may_dip = !self.unloaded.awaits_check() && !self.unloaded.is_crowded();
 
         if self.jumped && !reading.filled && reading.load < self.level / 2.0 {
@@ -271,6 +284,7 @@ impl Knee {
         } else if may_dip && (self.jumped || (in_doubt && reading.pressed)) {
             let rise = if under_ceiling { 1.0 } else { rise };
             self.dip = Some(SoloDip::new(reading, rise, true, bounds));
+            self.crept = None;
             // The calls of a scheduled dip may date from before whatever has changed.
             self.schedule.stop_measuring();
         } else if reading.filled && rise < FLAT {
@@ -327,18 +341,8 @@ impl Knee {
         let Some(last) = self.last else { return };
         // If latency fell with the load, it might have fallen further.
         dip.is_drained &= dip.mean.latency * AGREES * FLAT > last.latency;
-        // A queue adds much the same wait to every call, which hides how much they vary.
-        let rise = (last.latency / self.unloaded.latency()).clamp(1.0, 1.5);
-        let variation =
-            self.window.variation() * if self.window.is_long() { rise * rise } else { 1.0 };
-        let change = self.unloaded.check(
-            dip,
-            Variability {
-                variation,
-                vary_widely: self.window.is_long(),
-                precise_calls: self.window.precise_calls(),
-            },
-        );
+        let rise = last.latency / self.unloaded.latency();
+        let change = self.unloaded.check(dip, Variability::of(&self.window, rise));
 
         if change * AGREES < 1.0 && (self.unloaded.is_crowded() || self.ramp.is_some()) {
             // The level was set for a latency that had other replicas' load in it.

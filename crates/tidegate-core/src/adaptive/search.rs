@@ -59,6 +59,11 @@ impl Search {
         self.knee.set_origin(origin);
     }
 
+    /// Leaves the calls that start before `from` out of the present measurement of latency.
+    pub fn begin_window(&mut self, from: Nanos) {
+        self.knee.begin_window(from);
+    }
+
     #[inline]
     pub fn limit(&self) -> usize {
         self.limit

@@ -8,6 +8,7 @@
 use super::{
     mean::{AGREES, Mean},
     schedule::Measurement,
+    window::Window,
 };
 
 /// The checks for which a dependency counts as crowded.
@@ -25,11 +26,24 @@ const FEWEST_TO_LOWER: f64 = 16.0;
 #[derive(Clone, Copy)]
 pub(super) struct Variability {
     /// Latency's squared coefficient of variation.
-    pub variation: f64,
+    variation: f64,
     /// The calls that a precise mean takes.
-    pub precise_calls: f64,
+    precise_calls: f64,
     /// Whether that is hundreds, so that a check may well be wrong by chance.
-    pub vary_widely: bool,
+    vary_widely: bool,
+}
+
+impl Variability {
+    /// As `window` has seen it, while latency had risen by the factor `rise`.
+    pub fn of(window: &Window, rise: f64) -> Self {
+        // A queue adds much the same wait to every call, which hides how much they vary.
+        let hidden = if window.is_long() { rise.clamp(1.0, 1.5).powi(2) } else { 1.0 };
+        Self {
+            variation: window.variation() * hidden,
+            precise_calls: window.precise_calls(),
+            vary_widely: window.is_long(),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -94,6 +94,17 @@ fn on_two_slots_it_is_within_twice_the_capacity_after_sixty_calls() {
 }
 
 #[test]
+fn a_hiccup_while_it_first_grows_does_not_leave_it_low() {
+    let (usual, slow) = (queues(40, ms(100), 0.25), queues(40, ms(300), 0.25));
+    for seed in 0..20 {
+        let world =
+            Scenario { seed, ..interlude(saturated(usual, secs(15)), ms(1000), ms(1200), slow) };
+        let score = Score::between(&world, &world.run().unwrap(), secs(10), secs(15));
+        assert!(score.meets_goal(), "seed {seed}: {score:?}");
+    }
+}
+
+#[test]
 fn failures_that_come_and_go_with_the_load_count_as_overload() {
     for (error_latency, failing) in
         [(Duration::from_micros(50), 0.0), (ms(1), 0.0), (ms(50), 0.0), (ms(1), 0.1)]

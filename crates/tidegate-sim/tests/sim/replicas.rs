@@ -26,6 +26,13 @@ fn replicas_that_share_a_store_find_one_limit() {
 }
 
 #[test]
+fn a_slow_store_does_not_make_the_limit_drift() {
+    let deployment = Deployment { replicas: 10, has_store: true };
+    let world = deployment.before(queues(40, ms(30), 0.1), 3000);
+    assert_at_goal(deployment, "a slow store", &Scenario { store: Some(ms(150)), ..world });
+}
+
+#[test]
 fn replicas_without_a_store_dip_together_and_do_not_drift() {
     assert_each_size_at_goal(false, 1500);
 }
