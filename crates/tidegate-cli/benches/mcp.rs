@@ -94,8 +94,13 @@ impl Client {
         let (listener, answer) = (TcpListener::bind("127.0.0.1:0")?, result(kind));
         let (mut address, mut process) = (listener.local_addr()?.to_string(), None);
         std::thread::spawn(move || {
-            let (stream, _) = listener.accept()?;
-            serve(&stream, &stream, &over_http("HTTP/1.1 200 OK", &answer))
+            let answer = &over_http("HTTP/1.1 200 OK", &answer);
+            // The proxy opens more than one connection while it learns whether reuse is safe.
+            std::thread::scope(|threads| {
+                for stream in listener.incoming().map_while(Result::ok) {
+                    threads.spawn(move || serve(&stream, &stream, answer));
+                }
+            });
         });
         if gated {
             let mut command = Command::new(TIDEGATE);
@@ -120,7 +125,11 @@ impl Client {
         self.output.write_all(request.as_bytes())?;
         read_message(&mut self.input, line)?;
         let took = start.elapsed();
-        assert!(line == expected.as_bytes(), "the answer was changed");
+        assert!(
+            line == expected.as_bytes(),
+            "the answer was changed: {:.300}",
+            String::from_utf8_lossy(line)
+        );
         Ok(took)
     }
 
