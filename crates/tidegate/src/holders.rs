@@ -1,7 +1,6 @@
 //! Who holds a gate's permits, for finding out why it is stuck.
 
 use std::{
-    any::Any,
     borrow::Cow,
     num::NonZeroUsize,
     panic::Location,
@@ -24,7 +23,7 @@ pub struct Holder {
     /// How long it has run.
     #[cfg_attr(feature = "serde", serde(rename = "age_ms", serialize_with = "as_millis"))]
     pub age: Duration,
-    /// The slots that it holds.
+    /// The slots that it holds: none if it runs on its parent's, or has been taken for hung.
     pub weight: usize,
     /// The source line that started it.
     #[cfg_attr(feature = "serde", serde(serialize_with = "as_text"))]
@@ -51,14 +50,24 @@ impl HolderId {
     }
 }
 
+/// What the list needs of a task's record, whose type belongs to the layer above.
+pub(crate) trait ListedTask: Send + Sync {
+    /// `None` while it runs no call.
+    fn describe(&self, now: Instant) -> Option<Holder>;
+
+    /// Stops its work at the next poll. Returns whether it was running.
+    fn abort(&self) -> bool;
+}
+
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub label: Option<Cow<'static, str>>,
-    pub location: &'static Location<'static>,
-    pub weight: usize,
-    pub since: Instant,
-    /// The record of a running task, whose type belongs to the layer above.
-    pub job: Option<Weak<dyn Any + Send + Sync>>,
+pub(crate) enum Entry {
+    Permit {
+        label: Cow<'static, str>,
+        location: &'static Location<'static>,
+        weight: usize,
+        since: Instant,
+    },
+    Task(Weak<dyn ListedTask>),
 }
 
 /// It has its own lock, so that listing holders never delays an admission.
@@ -90,38 +99,46 @@ impl Holders {
         HolderId(NonZeroUsize::MIN.saturating_add(self.entries().insert(entry)))
     }
 
-    pub fn relabel(&self, id: HolderId, label: Cow<'static, str>) {
-        self.entries()[id.index()].label = Some(label);
+    pub fn relabel(&self, id: HolderId, new: Cow<'static, str>) {
+        if let Entry::Permit { label, .. } = &mut self.entries()[id.index()] {
+            *label = new;
+        }
     }
 
-    /// Returns its label.
+    /// Returns a permit's label.
     pub fn remove(&self, id: HolderId) -> Option<Cow<'static, str>> {
-        self.entries().remove(id.index()).label
+        match self.entries().remove(id.index()) {
+            Entry::Permit { label, .. } => Some(label),
+            Entry::Task(_) => None,
+        }
     }
 
-    /// The running tasks of this gate and of those within it.
-    pub fn jobs<J: Any + Send + Sync>(&self) -> Vec<Arc<J>> {
-        let mut jobs: Vec<_> = self
-            .entries()
-            .iter()
-            .filter_map(|(_, entry)| entry.job.as_ref()?.upgrade()?.downcast().ok())
-            .collect();
+    /// A copy, because a task that is dropped takes the list's lock.
+    fn snapshot(&self) -> Vec<Entry> {
+        self.entries().iter().map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Aborts the tasks of this gate and of those within it. Returns whether any was running.
+    pub fn abort_tasks(&self) -> bool {
         let inner: Vec<_> =
             unpoisoned(self.inner.lock()).iter().filter_map(Weak::upgrade).collect();
-        jobs.extend(inner.iter().flat_map(|holders| holders.jobs()));
-        jobs
+        let own = self.snapshot().into_iter().filter_map(|entry| match entry {
+            Entry::Task(task) => Some(task.upgrade()?.abort()),
+            Entry::Permit { .. } => None,
+        });
+        own.chain(inner.iter().map(|it| it.abort_tasks())).filter(|ran| *ran).count() > 0
     }
 
     pub fn list(&self) -> Vec<Holder> {
-        let entries: Vec<_> = self.entries().iter().map(|(_, entry)| entry.clone()).collect();
-        let now = Instant::now();
-        let holder = |Entry { label, location, weight, since, .. }| Holder {
-            label,
-            age: now.saturating_duration_since(since),
-            weight,
-            location,
+        let (entries, now) = (self.snapshot(), Instant::now());
+        let describe = |entry| match entry {
+            Entry::Permit { label, location, weight, since } => {
+                let age = now.saturating_duration_since(since);
+                Some(Holder { label: Some(label), age, weight, location })
+            }
+            Entry::Task(task) => task.upgrade()?.describe(now),
         };
-        let mut holders: Vec<_> = entries.into_iter().map(holder).collect();
+        let mut holders: Vec<_> = entries.into_iter().filter_map(describe).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));
         holders
     }

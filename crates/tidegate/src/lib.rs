@@ -28,6 +28,7 @@ mod options;
 mod retry_budget;
 mod timer;
 mod wakers;
+mod warnings;
 
 mod shared;
 
@@ -58,10 +59,7 @@ pub use holders::Holder;
 pub use permit::Permit;
 pub use pool::Pool;
 pub use request::Request;
-pub use task::{
-    CallError, Current, Deferred, FanOut, HostedTask, Incomplete, Items, Outcome, Outcomes, Panic,
-    Report, Shutdown, Split, Task, TaskScope, current,
-};
+pub use task::{CallError, Collect, Current, Deferred, FanOut, HostedTask, InPlace, Incomplete, Input, ItemFn, NeverFails, Items, Iterated, Outcome, Outcomes, Panic, Report, Run, Shutdown, Spawned, Split, Streamed, Task, TaskScope, current,};
 #[cfg(feature = "serde")]
 pub use tidegate_core::text;
 pub use tidegate_core::{

@@ -17,6 +17,8 @@ pub(crate) struct CallOptions {
     pub label: Option<Label>,
     /// Whether, as a task, it may run on its parent's slot.
     pub share_slot: bool,
+    /// Whether it was given a priority. Otherwise, as a task, it has its parent's.
+    pub has_priority: bool,
 }
 
 impl CallOptions {
@@ -26,6 +28,7 @@ impl CallOptions {
         deadline: None,
         label: None,
         share_slot: false,
+        has_priority: false,
     };
 
     /// Whether a free slot is all that it needs. A timeout needs no clock until it has to wait.

@@ -217,8 +217,8 @@ impl Permit {
 
 #[inline(never)]
 fn list(holders: &Holders, (label, location): &Label, weight: usize) -> HolderId {
-    let (label, since) = (Some(label.clone()), Instant::now());
-    holders.insert(Entry { label, location, weight, since, job: None })
+    let (label, since) = (label.clone(), Instant::now());
+    holders.insert(Entry::Permit { label, location, weight, since })
 }
 
 #[inline(never)]

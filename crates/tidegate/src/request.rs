@@ -44,13 +44,6 @@ impl Request {
         Self { gate, options: CallOptions::PLAIN }
     }
 
-    /// This request as one call of a scope or fan-out.
-    pub(crate) fn in_batch(mut self, batch: &Self) -> Self {
-        self.options.call.patient = true;
-        self.options.share_slot |= batch.options.share_slot;
-        batch.options.deadline.into_iter().fold(self, Self::deadline)
-    }
-
     /// The slots that it takes. Zero counts as one: nothing passes a gate for free.
     #[inline]
     pub fn weight(mut self, weight: usize) -> Self {
@@ -107,7 +100,7 @@ impl Request {
     /// Higher goes first, and displaces the lowest waiter from a full queue. The default is 0.
     #[inline]
     pub fn priority(mut self, priority: i32) -> Self {
-        self.options.call.priority = priority;
+        (self.options.call.priority, self.options.has_priority) = (priority, true);
         self
     }
 

@@ -21,6 +21,7 @@ use crate::{
     sync::{self, Mutex, MutexGuard},
     timer::GateTimer,
     wakers::{WakeList, Wakers},
+    warnings::Warnings,
 };
 
 /// A gate and all those within it or beside it, which have one engine and one lock.
@@ -50,6 +51,11 @@ impl GateTree {
     #[inline]
     fn time_of(&self, instant: Instant) -> Nanos {
         nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1)
+    }
+
+    #[inline]
+    pub fn instant_of(&self, time: Nanos) -> Instant {
+        self.epoch + Duration::from_nanos(time - 1)
     }
 
     /// While a loan is out, the engine must not be used before `call_in_loan`.
@@ -93,6 +99,7 @@ pub(crate) struct Core {
     pub retry_budget: RetryBudget,
     /// What a layer above keeps for as long as the gate exists: a pool's members.
     pub attachment: OnceLock<Box<dyn Any + Send + Sync>>,
+    pub warnings: Warnings,
     is_first: bool,
     /// A copy of the setting, or 0, for spawning to read without the lock.
     watch_stalls: AtomicU64,
@@ -173,6 +180,7 @@ impl Handle {
             name,
             holders,
             retry_budget,
+            warnings: Warnings::default(),
             is_first,
             watch_stalls,
             outer,
@@ -261,6 +269,11 @@ impl GateRef {
 
     pub fn is(&self, other: &Self) -> bool {
         std::ptr::eq::<Core>(&**self, &**other)
+    }
+
+    /// This gate, and then those that it is within.
+    pub fn and_outer_gates(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |gate| gate.outer.as_ref().map(|outer| &outer.0))
     }
 
     /// Changes the rules under the lock.

@@ -31,7 +31,7 @@ pub struct Current(Option<Arc<Job>>);
 impl Current {
     /// When its caller stops waiting for it.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.as_ref()?.deadline
+        self.0.as_ref()?.deadline()
     }
 
     /// The time until then: what to pass on as the timeout of a remote call.
@@ -46,8 +46,9 @@ impl Current {
 
     /// Says how the call went. The slot is still held until the task ends.
     ///
-    /// Without this, a task that returns reports [`Signal::Success`] and one that panics or is
-    /// aborted reports [`Signal::Failed`]. So does an item of a fan-out that returns an `Err`.
+    /// Without this, [`run`](crate::Gate::run) and a fan-out report [`Signal::Success`] for an `Ok`
+    /// and [`Signal::Failed`] for an `Err`. Any other task reports nothing, unless it panics or is
+    /// aborted, which is `Failed`.
     pub fn report(&self, signal: Signal) {
         self.0.iter().for_each(|job| job.report(signal));
     }
@@ -65,7 +66,7 @@ impl Current {
 
 impl fmt::Debug for Current {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let gate = self.0.as_ref().map(|job| &job.core.name);
+        let gate = self.0.as_ref().map(|job| &job.gate.name);
         f.debug_struct("Current")
             .field("gate", &gate)
             .field("time_left", &self.time_left())

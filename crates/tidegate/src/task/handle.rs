@@ -13,7 +13,7 @@ use std::{
 
 use tokio::task::JoinHandle;
 
-use crate::{Rejected, job::Job};
+use crate::{Rejected, holders::ListedTask, job::Job};
 
 /// A panic in a gated task.
 #[derive(Clone)]
@@ -51,6 +51,8 @@ impl fmt::Display for Panic {
     }
 }
 
+impl std::error::Error for Panic {}
+
 /// Why a gated call gave no value.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -82,12 +84,21 @@ impl fmt::Display for CallError {
     }
 }
 
-impl std::error::Error for CallError {}
+impl std::error::Error for CallError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Rejected(rejected) => Some(rejected),
+            Self::Panicked(panic) => Some(panic),
+            Self::Cancelled | Self::DeadlinePassed => None,
+        }
+    }
+}
 
 /// A running call that owns its permit. Await it for the call's value.
 ///
 /// Dropping the handle never frees the permit. It means that the caller has left, and the gate's
 /// [`on_abandon`](crate::Builder::on_abandon) applies: by default the call runs to its end.
+#[must_use = "dropping it abandons the call; `detach` lets the call run on"]
 pub struct Task<T> {
     pub(super) job: Arc<Job>,
     pub(super) join: JoinHandle<Result<T, CallError>>,
@@ -138,8 +149,8 @@ impl<T> Drop for Task<T> {
 impl<T> fmt::Debug for Task<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Task")
-            .field("gate", &self.job.core.name)
-            .field("started_at", self.job.location)
+            .field("gate", &self.job.gate.name)
+            .field("started_at", self.job.location())
             .finish()
     }
 }

@@ -1,4 +1,4 @@
-//! Tasks that do not outlive the code that started them.
+//! Tasks that the code which started them waits for.
 
 use std::{
     fmt,
@@ -14,9 +14,9 @@ use tracing::Instrument;
 use super::{
     CallError, Panic, Task,
     admission::Applicant,
-    run::{Ending, Run},
+    runner::{Runner, Work},
 };
-use crate::{Gate, Rejected, Request, Signal, job::Job, sync::unpoisoned};
+use crate::{Gate, Rejected, Request, holders::ListedTask, job::{End, Job}, sync::unpoisoned};
 
 impl Gate {
     /// Runs `body`, which may spawn any number of gated tasks, and then waits for all of them,
@@ -45,7 +45,8 @@ impl Gate {
     ///
     /// # Cancel safety
     ///
-    /// Dropping it aborts its tasks. Each permit returns when its task has been dropped.
+    /// Dropping it starts nothing more, and abandons its tasks: the gate's
+    /// [`on_abandon`](crate::Builder::on_abandon) applies, and each keeps its permit until it ends.
     pub fn scope<B, F>(&self, body: B) -> impl Future<Output = F::Output> + use<B, F>
     where
         B: FnOnce(TaskScope) -> F,
@@ -66,7 +67,7 @@ impl Request {
         let mut template = Applicant::new(self, Location::caller(), crate::job::current());
         template.start_clock();
         let shared = Arc::new(Shared { template, tasks: Mutex::default(), emptied: Notify::new() });
-        let _abort_the_rest = Closing(&shared);
+        let _abandon_the_rest = Closing(&shared);
         let value = body(TaskScope(shared.clone())).await;
         while !unpoisoned(shared.tasks.lock()).running.is_empty() {
             shared.emptied.notified().await;
@@ -101,7 +102,7 @@ impl Drop for Closing<'_> {
         tasks.closed = true;
         let running: Vec<_> = tasks.running.iter().map(|(_, job)| job.clone()).collect();
         drop(tasks);
-        running.iter().for_each(|job| job.abort());
+        running.iter().for_each(|job| _ = job.abandon(None));
     }
 }
 
@@ -144,7 +145,8 @@ impl TaskScope {
         self.spawn_with(request, work)
     }
 
-    /// [`spawn`](Self::spawn) with a request of its own, on any gate. The scope's deadline holds too.
+    /// [`spawn`](Self::spawn) with a request of its own, on any gate. The scope's deadline holds too,
+    /// and so do its key and priority unless the request has its own.
     ///
     /// # Errors
     ///
@@ -159,16 +161,16 @@ impl TaskScope {
         F: Future<Output: Send> + Send + 'static,
     {
         let shared = self.0.clone();
-        let mut applicant = request.in_batch(&shared.template.request).apply();
+        let mut applicant = shared.template.member(request, Location::caller(), crate::job::current());
         async move {
             let job = applicant.admit().await?;
-            let run = Run::new(Ending::new(job.clone()), work, |_| Signal::Success);
+            let run = Work::new(Runner::new(job.clone(), End::Aborted), work, |_| None);
             let mut tasks = unpoisoned(shared.tasks.lock());
-            let id = tasks.running.insert(job.clone());
-            if tasks.closed {
+            let (id, is_closed) = (tasks.running.insert(job.clone()), tasks.closed);
+            drop(tasks);
+            if is_closed {
                 job.abort();
             }
-            drop(tasks);
             let member = Member(shared, id);
             // An async block would have room for the work twice.
             let task = run.map(move |result| {

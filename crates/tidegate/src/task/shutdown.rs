@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::{Gate, job::Job};
+use crate::gate::Gate;
 
 /// An aborted task is gone at its next poll. One that is not gone by now is blocking its thread.
 const TIME_TO_ABORT: Duration = Duration::from_secs(1);
@@ -19,8 +19,8 @@ pub struct Shutdown {
     pub finished: usize,
     /// The calls that ended once aborted.
     pub aborted: usize,
-    /// The calls that could not be stopped: blocking closures, and permits held outside a task.
-    /// They still hold their slots.
+    /// The calls that could not be stopped: blocking closures, permits held outside a task, and
+    /// work that cannot be seen. They still hold their slots.
     pub still_running: usize,
 }
 
@@ -44,14 +44,12 @@ impl Gate {
 
         let _ = timeout(grace, self.idle()).await;
         let late = in_flight();
-        let jobs = core.holders.jobs::<Job>();
-        jobs.iter().for_each(|job| job.abort());
-        if !jobs.is_empty() {
+        if core.holders.abort_tasks() {
             let _ = timeout(TIME_TO_ABORT, self.idle()).await;
         }
         let still_running = in_flight();
 
-        let (finished, aborted) = (running - late, late - still_running);
+        let (finished, aborted) = (running.saturating_sub(late), late.saturating_sub(still_running));
         tracing::info!(gate = ?self.name(), refused, finished, aborted, still_running, "shut down");
         Shutdown { refused, finished, aborted, still_running }
     }

@@ -2,35 +2,62 @@
 
 use std::{panic::Location, sync::Arc};
 
+use tidegate_core::Signal;
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::{
-    CallError, Task,
     admission::Applicant,
-    run::{Ending, Run},
+    handle::{CallError, Task},
+    runner::{Runner, Work},
 };
 use crate::{
-    Gate, Permit, Rejected, Request, Signal,
-    job::{self, Job, Origin, Slot},
+    Gate, Permit, Rejected, Request,
+    job::{self, End, Job, Origin, Slot},
 };
 
-fn start<F>(job: Arc<Job>, work: F) -> Task<F::Output>
+/// Spawns a job's work. `judge` reads from its value how it went.
+#[inline]
+pub(super) fn start<F>(
+    runner: Runner,
+    work: F,
+    judge: fn(&F::Output) -> Option<Signal>,
+) -> Task<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    let join = tokio::spawn(
-        Run::new(Ending::new(job.clone()), work, |_| Signal::Success).in_current_span(),
-    );
+    let job = runner.job().clone();
+    let join = tokio::spawn(Work::new(runner, work, judge).in_current_span());
     Task { job, join, awaited: true }
+}
+
+/// Spawns work whose value says nothing of how it went.
+#[inline]
+fn start_opaque<F>(job: Arc<Job>, work: F) -> Task<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    start(Runner::new(job, End::Aborted), work, |_| None)
 }
 
 fn start_blocking<T: Send + 'static>(
     job: Arc<Job>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Task<T> {
-    let (ending, span) = (Ending::new(job.clone()), Span::current());
-    let join = tokio::task::spawn_blocking(move || span.in_scope(|| ending.run_blocking(work)));
+    let (runner, span) = (Runner::new(job.clone(), End::Aborted), Span::current());
+    let join = tokio::task::spawn_blocking(move || span.in_scope(|| runner.run_blocking(work)));
     Task { job, join, awaited: true }
+}
+
+/// Waits for a call's value until its deadline, and then drops the call.
+#[inline]
+pub(super) async fn by_deadline<T>(
+    deadline: Option<Instant>,
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    let mut call = std::pin::pin!(call);
+    let Some(deadline) = deadline else { return call.await };
+    tokio::time::timeout_at(deadline, &mut call).await.unwrap_or(Err(CallError::DeadlinePassed))
 }
 
 impl Gate {
@@ -66,6 +93,11 @@ impl Gate {
     }
 
     /// [`spawn`](Self::spawn)s `work` and waits for its value.
+    ///
+    /// Prefer [`run`](Self::run) for a call that can fail. `work` is made before it is admitted, so
+    /// a future that acts when it is made, as `Command::output` starts its process, gets past the
+    /// gate. And `call` cannot see into the value, so an adaptive limit learns nothing from it
+    /// unless the task [reports](crate::Current::report).
     ///
     /// # Errors
     ///
@@ -145,7 +177,7 @@ impl Request {
         F: Future<Output: Send> + Send + 'static,
     {
         let mut applicant = self.apply();
-        async move { Ok(start(applicant.admit().await?, work)) }
+        async move { Ok(start_opaque(applicant.admit().await?, work)) }
     }
 
     /// As [`Gate::call`]. The deadline ends the wait for a permit and the wait for the value.
@@ -160,13 +192,8 @@ impl Request {
     {
         let mut applicant = self.apply();
         async move {
-            let task = start(applicant.admit().await?, work);
-            match task.job.deadline {
-                Some(at) => tokio::time::timeout_at(at, task)
-                    .await
-                    .unwrap_or(Err(CallError::DeadlinePassed)),
-                None => task.await,
-            }
+            let task = start_opaque(applicant.admit().await?, work);
+            by_deadline(applicant.origin.deadline, task).await
         }
     }
 
@@ -188,13 +215,11 @@ impl Request {
 
 impl Permit {
     #[track_caller]
-    fn into_job(self) -> Arc<Job> {
+    fn into_job(mut self) -> Arc<Job> {
         let parent = job::current();
         let deadline = parent.as_ref().and_then(|parent| parent.deadline_for_child());
-        Job::start(
-            Slot::Own(self),
-            Origin { location: Location::caller(), label: None, deadline, parent },
-        )
+        let origin = Origin::of(&mut self, Location::caller(), deadline, parent);
+        Job::start(self.gate().clone(), Slot::Own(self), origin)
     }
 
     /// Runs `work` as a task that owns this permit. See [`Gate::spawn`].
@@ -203,7 +228,7 @@ impl Permit {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        start(self.into_job(), work)
+        start_opaque(self.into_job(), work)
     }
 
     /// Runs `work` on a blocking thread that owns this permit. See [`Gate::spawn_blocking`].

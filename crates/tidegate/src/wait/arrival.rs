@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, task::Waker};
 
-use tidegate_core::{Arrival, Hold, LevelId, NEVER, Nanos, Rejected, Ticket, nanos};
+use tidegate_core::{Arrival, Hold, LevelId, NEVER, Nanos, Reason, Rejected, Ticket, nanos};
 use tokio::time::Instant;
 
-use crate::{job::Job, options::CallOptions, permit::Permit, shared::GateRef};
+use crate::{job::Job, options::CallOptions, permit::Permit, shared::GateRef, warnings::Warning};
 
 /// The part of a permit that its call's options do not say. It is small enough to stay in registers.
 pub(super) struct Grant {
@@ -75,7 +75,7 @@ pub(super) fn arrive(
         Arrival::Queued(ticket) => ticket,
         Arrival::Refused(rejected) => {
             drop(engine);
-            return Err(traced(rejected));
+            return Err(traced(gate, rejected));
         }
     };
     engine.follow_clock(now);
@@ -98,7 +98,7 @@ fn nest(gate: &GateRef, ticket: Ticket, parent: &Arc<Job>) -> Result<Entry, Reje
     let Some(answer) = engine.collect(ticket) else { return Ok(Entry::Queued(ticket)) };
     engine.set_waker(ticket, None);
     drop(engine);
-    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(traced)
+    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(|why| traced(gate, why))
 }
 
 /// A waiter's answer, which uses up its ticket. Until there is one, `waker` is the one to wake.
@@ -116,7 +116,7 @@ pub(super) fn collect(gate: &GateRef, ticket: Ticket, waker: &Waker) -> Result<E
     }
     drop(engine);
     let Some(answer) = answer else { return Ok(Entry::Queued(ticket)) };
-    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(traced)
+    answer.map(|hold| Entry::Admitted(Grant::of(gate, hold))).map_err(|why| traced(gate, why))
 }
 
 /// A waiter's caller has stopped waiting.
@@ -127,7 +127,10 @@ pub(super) fn leave(gate: &GateRef, ticket: Ticket) {
     engine.leave(ticket);
 }
 
-fn traced(rejected: Rejected) -> Rejected {
+fn traced(asked: &GateRef, rejected: Rejected) -> Rejected {
+    if rejected.reason() == Reason::Nested && asked.warnings.is_first(Warning::Nested) {
+        tracing::warn!("{rejected}");
+    }
     let (gate, reason) = (rejected.gate(), rejected.reason().as_str());
     tracing::debug!(?gate, reason, retry_after = ?rejected.retry_after(), "call refused");
     rejected

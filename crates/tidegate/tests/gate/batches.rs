@@ -8,6 +8,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    task::Poll,
     time::Duration,
 };
 
@@ -152,14 +153,15 @@ fn counted(
 #[tokio::test]
 async fn items_that_compute_do_not_run_back_to_back_in_one_poll() {
     let (calls, work) = counted(ms(2));
-    let tasks = Arc::new(Mutex::new(HashSet::new()));
-    let seen = tasks.clone();
-    let work = move |item| {
-        seen.lock().unwrap().insert(tokio::task::id());
-        work(item)
-    };
-    Gate::new(1).fan_out(0..20, work).await.all().unwrap();
-    assert_eq!((calls.load(SeqCst), tasks.lock().unwrap().len()), (20, 20));
+    let batch = tokio::spawn(Gate::new(1).fan_out(0..20, work).into_future());
+    let mut seen = HashSet::new();
+    // It wakes itself, which unlike `yield_now` puts it straight at the back of the runtime's queue.
+    let other = tokio::spawn(std::future::poll_fn(move |cx| {
+        seen.insert(calls.load(SeqCst));
+        cx.waker().wake_by_ref();
+        if seen.contains(&20) { Poll::Ready(seen.len()) } else { Poll::Pending }
+    }));
+    assert_eq!((batch.await.unwrap().partial().len(), other.await.unwrap()), (20, 21));
 }
 
 #[tokio::test(start_paused = true)]

@@ -187,7 +187,7 @@ async fn a_full_gate_or_key_does_not_hold_up_the_others() {
     };
     let route =
         |name: &&str| if *name == "slow" { slow.request() } else { quick.request().key(name) };
-    let report = slow.fan_out(["slow", "slow", "slow", "a", "a", "b"], work).request(route).await;
+    let report = quick.fan_out(["slow", "slow", "slow", "a", "a", "b"], work).request(route).await;
     assert_eq!(report.all().unwrap(), [0, 1, 2, 0, 1, 0]);
 }
 

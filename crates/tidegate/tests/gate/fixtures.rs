@@ -3,7 +3,7 @@
 use std::{
     pin::Pin,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     task::{Context, Poll, Waker},
@@ -33,6 +33,11 @@ impl Dependency {
         }
     }
 
+    /// A call to a server, which goes on with it even if this future is dropped.
+    pub fn call_remotely(&self, length: Duration) -> impl Future<Output = Result<(), tokio::task::JoinError>> + use<> {
+        tokio::spawn(self.call(length))
+    }
+
     pub fn running(&self) -> usize {
         self.0[0].load(SeqCst)
     }
@@ -49,6 +54,41 @@ impl Dependency {
 impl Drop for Visit {
     fn drop(&mut self) {
         self.0.0[0].fetch_sub(1, SeqCst);
+    }
+}
+
+/// What this thread logs at `info` and above, for as long as this is kept.
+pub struct Log {
+    text: LogText,
+    _subscribers: (tracing::subscriber::DefaultGuard, tracing::Dispatch),
+}
+
+#[derive(Clone, Default)]
+struct LogText(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for LogText {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Log {
+    pub fn start() -> Self {
+        let text = LogText::default();
+        let writer = text.clone();
+        // A second subscriber, so that tracing asks each thread's own instead of caching the answer
+        // of another test's thread, which has none.
+        let other = tracing::Dispatch::new(tracing_subscriber::fmt().finish());
+        let own = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+        Self { text, _subscribers: (tracing::subscriber::set_default(own), other) }
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8(self.text.0.lock().unwrap().clone()).unwrap()
     }
 }
 

@@ -111,3 +111,46 @@ async fn a_parent_that_ends_first_leaves_its_slot_with_the_child() {
     drop(gate.acquire().await.unwrap());
     assert_eq!(start.elapsed(), secs(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_refusal_is_logged_once_and_names_the_cure() {
+    let (log, gate) = (Log::start(), Gate::new(4));
+    let parent = async |_| {
+        sleep(ms(1)).await;
+        gate.fan_out(0..3, |_| sleep(ms(10))).infallible().await.partial().len()
+    };
+    let found = gate.fan_out(0..8, parent).infallible().in_place().await.partial();
+    assert!(found.contains(&0), "{found:?}");
+    assert_eq!(log.text().matches("share_slot").count(), 1, "{}", log.text());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_has_its_parents_key_unless_it_has_its_own() {
+    let (agents, tools) = (Gate::new(9), builder(9).key_limit(2).build().unwrap());
+    for (own_keys, peak) in [(false, 2), (true, 8)] {
+        let dependency = Dependency::default();
+        let sub_agent = async |_| {
+            let request = |call: &u8| if own_keys { tools.request().key(*call) } else { tools.request() };
+            let calls = tools.fan_out(0..8, |_| dependency.call(secs(1))).request(request);
+            calls.infallible().in_place().await.all()
+        };
+        agents.fan_out([()], sub_agent).key("tenant").in_place().await.all().unwrap();
+        assert_eq!((dependency.calls(), dependency.peak()), (8, peak));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_has_its_parents_priority_unless_it_has_its_own() {
+    let (agents, tool) = (Gate::new(9), gate(1, Policy::Block));
+    tool.spawn(sleep(secs(1))).await.unwrap().detach();
+    let served_at = |priority, child: tidegate::Request| {
+        let work = async move { child.call(async { sleep(secs(1)).await }).await.map(|()| Instant::now()).unwrap() };
+        agents.request().priority(priority).call(work).map(Result::unwrap)
+    };
+    let (own, low, high) = tokio::join!(
+        served_at(9, tool.request().priority(0)),
+        served_at(1, tool.request()),
+        served_at(2, tool.request()),
+    );
+    assert!(high < low && low < own);
+}

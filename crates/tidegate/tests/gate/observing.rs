@@ -1,28 +1,10 @@
 //! Holders, stalls, spans and metrics.
 
-use std::{
-    io::Write,
-    sync::{Arc, Mutex},
-};
-
 use tidegate::Gate;
 use tokio::time::sleep;
 use tracing::Instrument;
 
 use crate::fixtures::*;
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn holders_are_listed_oldest_first_with_the_line_that_started_them() {
@@ -50,14 +32,7 @@ async fn holders_are_listed_oldest_first_with_the_line_that_started_them() {
 
 #[tokio::test]
 async fn a_task_that_blocks_its_thread_is_counted_and_logged_in_its_callers_span() {
-    let log = Log::default();
-    let writer = log.clone();
-    // A second subscriber, so that tracing asks each thread's own instead of caching the answer
-    // of another test's thread, which has none.
-    let _other = tracing::Dispatch::new(tracing_subscriber::fmt().finish());
-    let _guard = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
-    );
+    let log = Log::start();
     let gate = builder(2).watch_stalls().build().unwrap();
     let blocking = async |()| {
         std::thread::sleep(ms(25));
@@ -67,7 +42,7 @@ async fn a_task_that_blocks_its_thread_is_counted_and_logged_in_its_callers_span
     async { fan_out.await }.instrument(tracing::info_span!("import")).await.all().unwrap();
 
     assert_eq!(gate.stats().stalls, 1);
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let log = log.text();
     assert!(log.contains("import") && log.contains(&format!("observing.rs:{line}:")), "{log}");
 }
 

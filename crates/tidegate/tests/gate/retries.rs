@@ -82,3 +82,37 @@ async fn an_item_that_has_run_is_never_given_back_as_not_started() {
         "FA"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_items_that_each_fail_once_are_all_done() {
+    for (limit, length) in [(4, ms(0)), (4, secs(1)), (100, secs(5))] {
+        let failed = Mutex::new(std::collections::HashSet::new());
+        let work = async |item| {
+            sleep(length).await;
+            if failed.lock().unwrap().insert(item) { Err("blip") } else { Ok(item) }
+        };
+        let report = Gate::new(limit).fan_out(0..100, work).retry(5, |_| true).in_place().await;
+        assert_eq!(letters(&report), "D".repeat(100));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_that_runs_out_says_so() {
+    let (log, gate, start) = (Log::start(), Gate::new(4), Instant::now());
+    let report = gate.fan_out(0..100, async |_| Err::<(), _>("down")).retry(5, |_| true).await;
+    assert_eq!((report.retries_denied(), gate.stats().admitted), (100, 130));
+    assert!(start.elapsed() < secs(1));
+    assert_eq!(
+        report.all().unwrap_err().to_string(),
+        "item 0: down (not retried: the gate's retry budget ran out)"
+    );
+    assert_eq!(log.text().matches("budget ran out").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_waits_for_as_long_as_its_error_asks_within_reason() {
+    let (gate, start) = (Gate::new(1), Instant::now());
+    let fan_out = gate.fan_out([secs(30), secs(3600)], async |wait| Err::<(), _>(wait));
+    let report = fan_out.retry(1, |_| true).retry_after(|wait| Some(*wait)).await;
+    assert_eq!((letters(&report), gate.stats().admitted, start.elapsed().as_secs()), ("FF".into(), 3, 30));
+}

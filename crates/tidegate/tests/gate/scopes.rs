@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
-use tidegate::{CallError, Gate, Policy, Reason, Rejected, TaskScope};
+use tidegate::{Abandon, CallError, Gate, Policy, Reason, Rejected, TaskScope};
 use tokio::time::{Instant, timeout};
 
 use crate::{fixtures::*, tasks::quiet_panic};
@@ -14,7 +14,7 @@ async fn spawn_calls(
     calls: usize,
 ) -> Result<(), Rejected> {
     for _ in 0..calls {
-        scope.spawn(dependency.call(secs(1))).await?;
+        scope.spawn(dependency.call(secs(1))).await?.detach();
     }
     Ok(())
 }
@@ -52,15 +52,33 @@ async fn no_task_starts_after_the_scopes_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn dropping_a_scope_aborts_its_tasks_and_it_starts_no_more() {
-    let (gate, dependency, start) = (Gate::new(4), Dependency::default(), Instant::now());
-    let mut leaked = None;
-    let body = |scope: TaskScope| spawn_calls(leaked.insert(scope).clone(), &dependency, 12);
-    assert!(timeout(ms(10), gate.scope(body)).await.is_err());
-    gate.idle().await;
-    let late = leaked.unwrap().spawn(dependency.call(secs(1))).await.unwrap();
-    assert!(matches!(late.await, Err(CallError::Cancelled)));
-    assert_eq!((start.elapsed(), dependency.calls(), dependency.running()), (ms(10), 4, 0));
+async fn a_dropped_scope_follows_on_abandon_and_starts_no_more() {
+    for (abandon, freed_at) in [(Abandon::Finish, secs(1)), (Abandon::Cancel, ms(10))] {
+        let gate = builder(4).on_abandon(abandon).build().unwrap();
+        let (dependency, start, mut leaked) = (Dependency::default(), Instant::now(), None);
+        let body = |scope: TaskScope| spawn_calls(leaked.insert(scope).clone(), &dependency, 12);
+        assert!(timeout(ms(10), gate.scope(body)).await.is_err());
+        gate.idle().await;
+        let late = leaked.unwrap().spawn(dependency.call(secs(1))).await.unwrap();
+        assert!(matches!(late.await, Err(CallError::Cancelled)));
+        assert_eq!((start.elapsed(), dependency.calls(), dependency.running()), (freed_at, 4, 0));
+        assert_eq!(gate.stats().abandoned, 4);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn timeouts_around_scopes_never_pass_the_limit_at_a_server() {
+    let (gate, server) = (Gate::new(4), Dependency::default());
+    for _ in 0..10 {
+        let scope = gate.scope(async |scope| {
+            for _ in 0..4 {
+                let server = server.clone();
+                scope.spawn(async move { server.call_remotely(secs(5)).await }).await.unwrap().detach();
+            }
+        });
+        assert!(timeout(ms(100), scope).await.is_err());
+    }
+    assert_eq!(server.peak(), 4);
 }
 
 #[tokio::test]

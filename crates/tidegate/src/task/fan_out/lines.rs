@@ -1,138 +1,213 @@
-//! Getting a fan-out's items admitted.
+//! Items that wait for a slot.
+//!
+//! They wait in *lines* of items that the gate would serve in order anyway. Only the first of a
+//! line asks the gate, so a fan-out of any size takes turns with the gate's other callers.
+//!
+//! No line is forgotten: **a line with items either has a waiter that will wake it, or has been
+//! woken, or is being served by someone who will leave it in one of those states.**
 
-use std::sync::Arc;
-
-use tokio::task::coop;
-
-use super::{
-    board::{Line, LineId, Pending},
-    driver::Driver,
-    shared::Shared,
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Wake, Waker},
 };
+
+use foldhash::HashMap;
+
+use super::outcome::{Finished, Outcome};
 use crate::{
-    job::Slot,
-    task::admission::{Admission, Applicant, Reply},
+    Key, Rejected,
+    sync::unpoisoned,
+    task::{
+        admission::{Admission, Applicant},
+        retry::Retry,
+    },
 };
 
-impl<T, O, E, F, Fut> Shared<T, O, E, F>
-where
-    T: Send + 'static,
-    O: Send + 'static,
-    E: Send + 'static,
-    F: Fn(T) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<O, E>> + Send + 'static,
-{
-    /// Starts an item, refuses it, or puts it in its line. Returns whether the items that are ready
-    /// behind it are better lined up than offered.
-    pub fn offer(self: &Arc<Self>, mut pending: Pending<T, E>) -> bool {
-        let id = self.line_of(&pending);
-        if let Some(line) = self.board().lines.get_mut(&id) {
-            line.behind.push_back(pending);
-            return true;
-        }
-        pending.own.iter_mut().for_each(|own| own.start_clock());
-        match self.applicant(&pending).ask() {
-            Ok(Reply::Now(slot)) => {
-                // Calls that come this fast may end before a task could be spawned for each.
-                let is_busy = matches!(&slot, Slot::Own(permit) if !permit.is_timed());
-                self.spawn_worker(pending, slot);
-                is_busy
-            }
-            Ok(Reply::Later(admission)) => {
-                self.start_line(id, pending, admission);
-                true
-            }
-            Err(rejected) => {
-                self.give_up(pending, Some(rejected));
-                false
-            }
-        }
+/// An item that is not running.
+pub(super) struct Pending<T, E> {
+    pub index: usize,
+    pub item: T,
+    /// Its own request, if the fan-out's does not do.
+    pub own: Option<Box<Applicant>>,
+    /// If it has run before, its retry and the error that led to it.
+    pub retry: Option<Box<(Retry, E)>>,
+}
+
+impl<T, E> Pending<T, E> {
+    /// An item that has run once is never given back as if it had not.
+    pub fn give_up<O>(self, rejected: Option<Rejected>) -> Finished<T, O, E> {
+        let outcome = match (self.retry, rejected) {
+            (Some(retry), _) => Outcome::Failed(retry.1),
+            (None, Some(rejected)) => Outcome::Rejected(self.item, rejected),
+            (None, None) => Outcome::NotStarted(self.item),
+        };
+        Finished::new(self.index, outcome)
+    }
+}
+
+/// A gate's address, a key and a priority.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct LineId(usize, Option<Key>, i32);
+
+impl LineId {
+    pub fn of(applicant: &Applicant) -> Self {
+        let request = &applicant.request;
+        let call = &request.options.call;
+        Self(Arc::as_ptr(&request.gate.0).addr(), call.key, call.priority)
+    }
+}
+
+/// The lines that the driver is to look at. It has a lock of its own, because gates wake lines.
+#[derive(Default)]
+pub(super) struct WokenLines(Mutex<(Vec<Arc<LineWaker>>, Option<Waker>)>);
+
+impl WokenLines {
+    /// Moves them into `lines`. `driver` is woken when there are more.
+    pub fn take(&self, lines: &mut Vec<Arc<LineWaker>>, driver: &Waker) {
+        let driver = driver.clone();
+        let mut woken = unpoisoned(self.0.lock());
+        lines.append(&mut woken.0);
+        let _replaced = woken.1.replace(driver);
+        drop(woken);
     }
 
-    /// Puts items that have no request of their own in their line, under one lock.
-    pub fn line_up(self: &Arc<Self>, items: &mut Vec<Pending<T, E>>) {
-        let Some(id) = items.first().map(|first| self.line_of(first)) else { return };
-        let mut board = self.board();
-        if board.ended {
-            drop(board);
-            return items.drain(..).for_each(|pending| self.give_up(pending, None));
-        }
-        let is_new = !board.lines.contains_key(&id);
-        board.lines.entry(id).or_insert_with(|| Line::new(None)).behind.extend(items.drain(..));
-        drop(board);
-        if is_new {
-            self.driver().run(self.clone().feed(id, None));
-        }
+    pub fn wake_driver(&self) {
+        let driver = unpoisoned(self.0.lock()).1.take();
+        driver.into_iter().for_each(Waker::wake);
     }
+}
 
-    fn start_line(self: &Arc<Self>, id: LineId, pending: Pending<T, E>, admission: Admission) {
-        let mut board = self.board();
-        if board.ended {
-            drop(board);
-            self.give_up(pending, None);
-        } else if let Some(line) = board.lines.get_mut(&id) {
-            // A retry got there first.
-            line.behind.push_back(pending);
-            drop(board);
-            admission.withdraw();
-        } else {
-            board.lines.insert(id, Line::new(Some(pending)));
-            drop(board);
-            self.driver().run(self.clone().feed(id, Some(admission)));
-        }
+/// Puts its line among the woken, once until the driver has looked.
+pub(super) struct LineWaker {
+    pub id: LineId,
+    is_woken: AtomicBool,
+    woken: std::sync::Weak<WokenLines>,
+}
+
+impl LineWaker {
+    /// The driver is about to look at the line.
+    pub fn reset(&self) {
+        self.is_woken.store(false, SeqCst);
     }
+}
 
-    pub fn driver(&self) -> &Driver {
-        self.driver.get_or_init(|| Driver::start(&self.span))
-    }
-
-    /// Gets a line's items admitted one after another. `asked` is the wait of its first, if any.
-    async fn feed(self: Arc<Self>, id: LineId, asked: Option<Admission>) {
-        let (mut asked, mut unwaited) = (asked.map(Reply::Later).map(Ok), 0_usize);
-        loop {
-            let Some(reply) = asked.take().or_else(|| Some(self.advance(id)?.ask())) else {
-                return;
-            };
-            let answer = match reply {
-                Ok(Reply::Later(admission)) => {
-                    unwaited = 0;
-                    admission.slot().await
-                }
-                Ok(Reply::Now(slot)) => {
-                    unwaited += 1;
-                    Ok(slot)
-                }
-                Err(rejected) => Err(rejected),
-            };
-            let Some(pending) = self.board().lines.get_mut(&id).and_then(|line| line.asking.take())
-            else {
-                return;
-            };
-            let started = answer.is_ok();
-            match answer {
-                Ok(slot) => self.spawn_worker(pending, slot),
-                Err(rejected) => self.give_up(pending, Some(rejected)),
-            }
-            // The read-ahead has room again.
-            self.wake_parent();
-            // Each time the workers have doubled, they get a chance to show that they are enough.
-            if started && unwaited.is_power_of_two() {
-                tokio::task::yield_now().await;
-            }
-            coop::consume_budget().await;
+impl Wake for LineWaker {
+    fn wake(self: Arc<Self>) {
+        if !self.is_woken.swap(true, SeqCst)
+            && let Some(lines) = self.woken.upgrade()
+        {
+            let mut woken = unpoisoned(lines.0.lock());
+            woken.0.push(self);
+            let driver = woken.1.take();
+            drop(woken);
+            driver.into_iter().for_each(Waker::wake);
         }
     }
+}
 
-    /// Moves a line's next item to its front, or removes the line.
-    fn advance(&self, id: LineId) -> Option<Applicant> {
-        let mut board = self.board();
-        let line = board.lines.get_mut(&id)?;
-        let Some(next) = line.behind.pop_front() else {
-            board.lines.remove(&id);
+struct Line<T, E> {
+    items: VecDeque<Pending<T, E>>,
+    /// The first item's wait, if it has asked.
+    asked: Option<Box<Admission>>,
+    waker: Arc<LineWaker>,
+    /// How many workers it may start at once. See `next_burst`.
+    burst: usize,
+}
+
+/// The first item of a line, taken off it to ask the gate.
+pub(super) struct Claim<T, E> {
+    pub pending: Pending<T, E>,
+    /// Its wait, if it has asked already, and its line's waker.
+    pub asked: Option<(Box<Admission>, Arc<LineWaker>)>,
+}
+
+pub(super) struct Lines<T, E> {
+    lines: HashMap<LineId, Line<T, E>>,
+    woken: Arc<WokenLines>,
+}
+
+impl<T, E> Lines<T, E> {
+    pub fn new(woken: Arc<WokenLines>) -> Self {
+        Self { lines: HashMap::default(), woken }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn has_asked(&self, id: LineId) -> bool {
+        self.lines.get(&id).is_some_and(|line| line.asked.is_some())
+    }
+
+    /// Makes the line if there is none, and then says so: someone must see to a new line.
+    fn line(&mut self, id: LineId) -> (&mut Line<T, E>, bool) {
+        let mut is_new = false;
+        let line = self.lines.entry(id).or_insert_with(|| {
+            is_new = true;
+            let (is_woken, woken) = (AtomicBool::new(false), Arc::downgrade(&self.woken));
+            let waker = Arc::new(LineWaker { id, is_woken, woken });
+            Line { items: VecDeque::new(), asked: None, waker, burst: 1 }
+        });
+        (line, is_new)
+    }
+
+    /// Adds items at the back. Returns the line's waker if the line is new.
+    pub fn extend(
+        &mut self,
+        id: LineId,
+        items: impl IntoIterator<Item = Pending<T, E>>,
+    ) -> Option<Arc<LineWaker>> {
+        let (line, is_new) = self.line(id);
+        line.items.extend(items);
+        is_new.then(|| line.waker.clone())
+    }
+
+    /// Puts an item at the front, with its wait if it has one, and returns the line's waker.
+    ///
+    /// If another item has asked meanwhile, this one goes behind that. Its wait is then returned,
+    /// to be withdrawn.
+    pub fn put_first(
+        &mut self,
+        id: LineId,
+        pending: Pending<T, E>,
+        asked: Option<Box<Admission>>,
+    ) -> (Arc<LineWaker>, Option<Box<Admission>>) {
+        let (line, _) = self.line(id);
+        if line.asked.is_some() {
+            line.items.insert(1, pending);
+            return (line.waker.clone(), asked);
+        }
+        line.items.push_front(pending);
+        line.asked = asked;
+        (line.waker.clone(), None)
+    }
+
+    /// Takes the line's first item, or removes the line if it has none.
+    #[inline]
+    pub fn claim(&mut self, id: LineId) -> Option<Claim<T, E>> {
+        let line = self.lines.get_mut(&id)?;
+        let Some(pending) = line.items.pop_front() else {
+            self.lines.remove(&id);
             return None;
         };
-        let next = line.asking.insert(next);
-        next.own.iter_mut().for_each(|own| own.start_clock());
-        Some(self.applicant(next).clone())
+        Some(Claim { pending, asked: line.asked.take().map(|it| (it, line.waker.clone())) })
+    }
+
+    /// How many workers to start for the line before giving them a chance to show that they are
+    /// enough. It doubles each time, until the line runs out.
+    pub fn next_burst(&mut self, id: LineId) -> usize {
+        let Some(line) = self.lines.get_mut(&id) else { return 1 };
+        let doubled = line.burst.saturating_mul(2);
+        std::mem::replace(&mut line.burst, doubled)
+    }
+
+    /// Takes out every wait and every item.
+    pub fn drain(&mut self) -> (Vec<Admission>, Vec<Pending<T, E>>) {
+        let waits = self.lines.values_mut().filter_map(|line| Some(*line.asked.take()?)).collect();
+        (waits, self.lines.drain().flat_map(|(_, line)| line.items).collect())
     }
 }

@@ -1,6 +1,6 @@
-//! What became of each item, and the parent's three ways to take it.
+//! What became of an item.
 
-use std::{fmt, ops::Deref, time::Duration};
+use std::{error::Error, fmt};
 
 use crate::{Panic, Rejected};
 
@@ -18,7 +18,8 @@ pub enum Outcome<T, O, E> {
     Rejected(T, Rejected),
     /// The fan-out ended before its turn. It never ran, and here it is.
     NotStarted(T),
-    /// The fan-out ended, or its own deadline passed, while it ran. It runs on with its permit.
+    /// The fan-out ended, or its own deadline passed, while it ran. It runs on with its permit; or,
+    /// in place, it was dropped and its slot is held as for unseen work.
     Abandoned,
     /// It was aborted while it ran, by `on_abandon` or by a shutdown.
     Cancelled,
@@ -31,7 +32,7 @@ impl<T, O, E> Outcome<T, O, E> {
     }
 
     /// Takes out the value or the item, and leaves what happened.
-    fn strip(self) -> (Option<O>, Option<T>, Outcome<(), (), E>) {
+    pub(super) fn strip(self) -> (Option<O>, Option<T>, Outcome<(), (), E>) {
         match self {
             Self::Done(value) => (Some(value), None, Outcome::Done(())),
             Self::Failed(error) => (None, None, Outcome::Failed(error)),
@@ -44,134 +45,70 @@ impl<T, O, E> Outcome<T, O, E> {
     }
 }
 
-/// The outcomes of a fan-out, in input order. It derefs to a slice of them.
-#[derive(Clone, Debug)]
-#[must_use = "a report may hold failures, and items that never ran"]
-pub struct Report<T, O, E> {
-    pub(super) outcomes: Vec<Outcome<T, O, E>>,
-    pub(super) read_all: bool,
-}
-
-impl<T, O, E> Report<T, O, E> {
-    /// Partial results: the values of the items that are done, in input order.
-    pub fn partial(self) -> Vec<O> {
-        self.into_iter().filter_map(|outcome| outcome.strip().0).collect()
-    }
-
-    /// The results, the items that never ran and can be sent again, and the failures.
-    pub fn split(self) -> Split<T, O, E> {
-        let mut split = Split { done: Vec::new(), deferred: Vec::new(), failed: Vec::new() };
-        for (index, outcome) in self.into_iter().enumerate() {
-            match outcome.strip() {
-                (Some(value), ..) => split.done.push(value),
-                (_, Some(item), Outcome::Rejected((), rejected)) => {
-                    split.deferred.push(Deferred { index, item, rejected: Some(rejected) });
-                }
-                (_, Some(item), _) => split.deferred.push(Deferred { index, item, rejected: None }),
-                (_, _, outcome) => split.failed.push(Incomplete { index, outcome }),
-            }
-        }
-        split
-    }
-
-    /// Every value, in input order.
-    ///
-    /// # Errors
-    ///
-    /// If any item is not done, or part of the input was never read. The error is the first item
-    /// that failed, panicked or was refused, if there is one: the others are only its consequences.
-    pub fn all(self) -> Result<Vec<O>, Incomplete<E>> {
-        let unread = (!self.read_all)
-            .then_some(Incomplete { index: self.len(), outcome: Outcome::NotStarted(()) });
-        let (mut values, mut consequence) = (Vec::with_capacity(self.len()), None);
-        for (index, outcome) in self.into_iter().enumerate() {
-            match outcome.strip() {
-                (Some(value), ..) => values.push(value),
-                (
-                    _,
-                    _,
-                    outcome @ (Outcome::Failed(_) | Outcome::Panicked(_) | Outcome::Rejected(..)),
-                ) => {
-                    return Err(Incomplete { index, outcome });
-                }
-                (_, _, outcome) => {
-                    consequence = consequence.or(Some(Incomplete { index, outcome }))
-                }
-            }
-        }
-        consequence.or(unread).map_or(Ok(values), Err)
-    }
-
-    /// False if the fan-out ended with more input to come: an endless iterator, or a stream that
-    /// had no item ready. To keep the rest of such an input, pass it as `&mut input`.
-    pub fn read_all(&self) -> bool {
-        self.read_all
-    }
-}
-
-impl<T, O, E> Deref for Report<T, O, E> {
-    type Target = [Outcome<T, O, E>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.outcomes
-    }
-}
-
-impl<T, O, E> IntoIterator for Report<T, O, E> {
-    type Item = Outcome<T, O, E>;
-    type IntoIter = std::vec::IntoIter<Self::Item>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.outcomes.into_iter()
-    }
-}
-
-/// A [`Report`] sorted by what the parent can do next. Each list is in input order.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Split<T, O, E> {
-    /// The values of the items that are done.
-    pub done: Vec<O>,
-    /// The items that never ran.
-    pub deferred: Vec<Deferred<T>>,
-    /// The items that ran, and gave no value.
-    pub failed: Vec<Incomplete<E>>,
-}
-
-/// An item that never ran, and is safe to send again.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Deferred<T> {
-    /// Its place in the input.
+/// An outcome on its way to the parent.
+pub(super) struct Finished<T, O, E> {
     pub index: usize,
-    /// The item.
-    pub item: T,
-    /// The gate's refusal, or `None` if the fan-out ended before its turn.
-    pub rejected: Option<Rejected>,
+    pub outcome: Outcome<T, O, E>,
+    pub was_denied_retry: bool,
 }
 
-impl<T> Deferred<T> {
-    /// When the gate said to come back, if it did.
-    pub fn retry_after(&self) -> Option<Duration> {
-        self.rejected.as_ref()?.retry_after()
+impl<T, O, E> Finished<T, O, E> {
+    #[inline]
+    pub fn new(index: usize, outcome: Outcome<T, O, E>) -> Self {
+        Self { index, outcome, was_denied_retry: false }
     }
 }
+
+type AsError<E> = fn(&E) -> &(dyn Error + 'static);
 
 /// An item that gave no value.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
-pub struct Incomplete<E> {
+pub struct Incomplete<E, T = ()> {
     /// Its place in the input.
     pub index: usize,
+    /// The item, in the [`Split`](crate::Split) of a fan-out that was told to
+    /// [`keep_items`](crate::FanOut::keep_items).
+    pub item: Option<T>,
     /// What became of it.
     pub outcome: Outcome<(), (), E>,
+    /// Whether it would have been retried, had the gate's budget for retries not run out.
+    pub was_denied_retry: bool,
+    as_error: Option<AsError<E>>,
 }
 
-impl<E: fmt::Display> fmt::Display for Incomplete<E> {
+impl<E, T> Incomplete<E, T> {
+    pub(super) fn new(index: usize, outcome: Outcome<(), (), E>, was_denied_retry: bool) -> Self {
+        Self { index, item: None, outcome, was_denied_retry, as_error: None }
+    }
+
+    /// Makes the call's own error its [`source`](Error::source), as a refusal or a panic always is.
+    /// It takes this step because `E` need not be an `Error`: a `String` or an `anyhow::Error` is not.
+    pub fn with_source(self) -> Self
+    where
+        E: Error + 'static,
+    {
+        Self { as_error: Some(|error| error), ..self }
+    }
+}
+
+impl<E: fmt::Debug, T: fmt::Debug> fmt::Debug for Incomplete<E, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Incomplete").field("index", &self.index).field("item", &self.item))
+            .field("outcome", &self.outcome)
+            .field("was_denied_retry", &self.was_denied_retry)
+            .finish()
+    }
+}
+
+impl<E: fmt::Display, T> fmt::Display for Incomplete<E, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "item {}: ", self.index)?;
         match &self.outcome {
             Outcome::Done(()) => f.write_str("done"),
+            Outcome::Failed(error) if self.was_denied_retry => {
+                write!(f, "{error} (not retried: the gate's retry budget ran out)")
+            }
             Outcome::Failed(error) => error.fmt(f),
             Outcome::Panicked(panic) => fmt::Display::fmt(panic, f),
             Outcome::Rejected((), rejected) => fmt::Display::fmt(rejected, f),
@@ -182,4 +119,13 @@ impl<E: fmt::Display> fmt::Display for Incomplete<E> {
     }
 }
 
-impl<E: fmt::Debug + fmt::Display> std::error::Error for Incomplete<E> {}
+impl<E: fmt::Debug + fmt::Display, T: fmt::Debug> Error for Incomplete<E, T> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &self.outcome {
+            Outcome::Failed(error) => self.as_error.map(|as_error| as_error(error)),
+            Outcome::Panicked(panic) => Some(panic),
+            Outcome::Rejected((), rejected) => Some(rejected),
+            _ => None,
+        }
+    }
+}

@@ -1,14 +1,14 @@
-//! The parent's side of a fan-out: reading the input and collecting outcomes.
+//! The parent's side of a fan-out: a stream of its outcomes.
 
 use std::{
     collections::VecDeque,
     fmt,
     pin::{Pin, pin},
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex},
     task::{Context, Poll, ready},
 };
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, future::BoxFuture};
 use tokio::{
     task::{coop, yield_now},
     time::Sleep,
@@ -16,229 +16,286 @@ use tokio::{
 use tracing::Span;
 
 use super::{
-    FanOut, Outcome,
-    board::{Board, Finished, Pending},
-    shared::Shared,
+    builder::{FanOut, InPlace, Spawned},
+    calls::Calls,
+    input::Input,
+    item_fn::ItemFn,
+    lines::WokenLines,
+    outcome::{Finished, Outcome},
+    reader::Reader,
+    state::{FanOutState, Shared},
 };
-use crate::{Request, sync::Mutex, task::admission::Applicant};
+use crate::{Request, task::admission::Applicant};
 
-/// Enough for the other gates to go on past a long run of items for a full one.
-const MOST_READ_AHEAD: usize = 1024;
-const LEAST_READ_AHEAD: usize = 32;
-/// Items that are backing off do not use up the read-ahead, or a few failures would stall a batch.
-const MOST_BACKING_OFF: usize = 1024;
-
-/// A fan-out's outcomes as they come, each with its item's place in the input. Made by
-/// [`FanOut::stream`]. Its memory does not grow with the input.
+/// A fan-out's outcomes, each with a `Label` that says whose it is: the item's place in the input,
+/// or the item. Made by [`FanOut::stream`]. Its memory does not grow with the input.
 #[must_use = "dropping it ends the fan-out"]
-pub struct Outcomes<S: Stream, F, O, E, R> {
-    /// `None` once nothing more will be read.
-    input: Option<Pin<Box<S>>>,
-    route: Option<R>,
-    shared: Arc<Shared<S::Item, O, E, F>>,
+pub struct Outcomes<In, T, F, Fut, O, E, R, Label = usize> {
+    pub(super) reader: Reader<In, T, E, R>,
+    shared: Arc<Shared<T, F, O, E>>,
+    calls: Calls<T, F, Fut, O, E>,
     deadline: Option<Pin<Box<Sleep>>>,
-    read_ahead: usize,
-    read: usize,
+    until: Option<BoxFuture<'static, ()>>,
+    /// Taken from the state all at once, so that most outcomes cost no lock.
+    collected: VecDeque<Finished<T, O, E>>,
+    /// If outcomes are delivered in input order, a place for each from the next on.
+    in_order: Option<InOrder<Finished<T, O, E>>>,
     delivered: usize,
-    pub(super) read_all: bool,
-    /// Taken from the board all at once, so that most outcomes cost no lock.
-    collected: Finished<S::Item, O, E>,
-    /// Whether its last look at the board found outcomes.
+    retries_denied: usize,
+    /// Whether its last look at the state found outcomes.
     was_fed: bool,
-    /// Empty between polls.
-    batch: Vec<Pending<S::Item, E>>,
+    label: fn(usize, Option<T>) -> Label,
+}
+
+struct InOrder<T> {
+    places: VecDeque<Option<T>>,
+    filled: usize,
 }
 
 // Nothing in it is pinned in place.
-impl<S: Stream, F, O, E, R> Unpin for Outcomes<S, F, O, E, R> {}
+impl<In, T, F, Fut, O, E, R, Label> Unpin for Outcomes<In, T, F, Fut, O, E, R, Label> {}
 
-impl<S, F, Fut, O, E, R> FanOut<S, F, E, R>
+impl<In, T, F, Fut, O, E, R> FanOut<In, T, F, E, R, Spawned>
 where
-    S: Stream<Item: Send + 'static>,
-    F: Fn(S::Item) -> Fut + Send + Sync + 'static,
+    In: Input<Item = T>,
+    T: Send + 'static,
+    F: ItemFn<T, Call = Fut> + Send + Sync + 'static,
     Fut: Future<Output = Result<O, E>> + Send + 'static,
     O: Send + 'static,
     E: Send + 'static,
-    R: FnMut(&S::Item) -> Request,
+    R: FnMut(&T) -> Request,
 {
-    /// Gives `(index, outcome)` as items finish. The timeout starts now.
+    /// Gives `(index, outcome)` as items finish, or [`in_order`](Self::in_order). The timeout
+    /// starts now.
     ///
     /// Calls go on while the stream is not polled, as far as the read-ahead reaches.
-    pub fn stream(self) -> Outcomes<S, F, O, E, R> {
-        let Self { items, work, route, options } = self;
-        let read_ahead = options.read_ahead.unwrap_or_else(|| match route {
-            Some(_) => MOST_READ_AHEAD,
-            None => (2 * options.whole.gate.core().rules(tidegate_core::Rules::limit))
-                .clamp(LEAST_READ_AHEAD, MOST_READ_AHEAD),
-        });
+    pub fn stream(self) -> Outcomes<In, T, F, Fut, O, E, R> {
+        Outcomes::new(self, Calls::spawned(), |index, _| index)
+    }
+
+    /// As `stream`, but gives `(item, outcome)`.
+    pub fn stream_with_items(self) -> Outcomes<In, T, F, Fut, O, E, R, T>
+    where
+        T: Clone,
+    {
+        Outcomes::new(self.keep_items(), Calls::spawned(), kept_item)
+    }
+}
+
+impl<In, T, F, Fut, O, E, R> FanOut<In, T, F, E, R, InPlace>
+where
+    In: Input<Item = T>,
+    F: ItemFn<T, Call = Fut>,
+    Fut: Future<Output = Result<O, E>>,
+    R: FnMut(&T) -> Request,
+{
+    /// Gives `(index, outcome)` as items finish, or [`in_order`](Self::in_order). The timeout
+    /// starts now.
+    ///
+    /// While the stream is not polled its calls stand still, and keep their slots.
+    pub fn stream(self) -> Outcomes<In, T, F, Fut, O, E, R> {
+        Outcomes::new(self, Calls::in_place(), |index, _| index)
+    }
+
+    /// As `stream`, but gives `(item, outcome)`.
+    pub fn stream_with_items(self) -> Outcomes<In, T, F, Fut, O, E, R, T>
+    where
+        T: Clone,
+    {
+        Outcomes::new(self.keep_items(), Calls::in_place(), kept_item)
+    }
+}
+
+fn kept_item<T>(_: usize, kept: Option<T>) -> T {
+    kept.expect("a copy of each item was kept")
+}
+
+impl<In, T, F, Fut, O, E, R, Label> Outcomes<In, T, F, Fut, O, E, R, Label>
+where
+    In: Input<Item = T>,
+    F: ItemFn<T, Call = Fut>,
+    Fut: Future<Output = Result<O, E>>,
+    R: FnMut(&T) -> Request,
+{
+    fn new<Mode>(
+        fan_out: FanOut<In, T, F, E, R, Mode>,
+        calls: Calls<T, F, Fut, O, E>,
+        label: fn(usize, Option<T>) -> Label,
+    ) -> Self {
+        let FanOut { input, work, route, options, .. } = fan_out;
+        let reader = Reader::new(input, route, &options);
         let mut whole = Applicant::new(options.whole, options.location, crate::job::current());
         whole.request.options.call.patient = true;
         whole.start_clock();
-        let shared = Shared {
-            work,
-            whole,
-            fail_fast: options.fail_fast,
-            on_abandon: options.on_abandon,
-            retry: options.retry,
-            span: Span::current(),
-            board: Mutex::new(Board::new()),
-            driver: OnceLock::new(),
-        };
-        Outcomes {
-            input: Some(Box::pin(items)),
-            route,
-            deadline: shared.whole.origin.deadline.map(|at| Box::pin(tokio::time::sleep_until(at))),
-            shared: Arc::new(shared),
-            read_ahead,
-            read: 0,
-            delivered: 0,
-            read_all: false,
+        let woken = Arc::<WokenLines>::default();
+        Self {
+            reader,
+            deadline: whole.origin.deadline.map(|at| Box::pin(tokio::time::sleep_until(at))),
+            shared: Arc::new(Shared {
+                work,
+                whole,
+                on_abandon: options.on_abandon,
+                retry: options.retry,
+                copy_for_retry: options.copy_for_retry,
+                is_in_place: matches!(calls, Calls::InPlace { .. }),
+                span: Span::current(),
+                state: Mutex::new(FanOutState::new(woken.clone(), options.fail_fast)),
+                woken,
+            }),
+            calls,
+            until: options.until,
             collected: VecDeque::new(),
-            batch: Vec::new(),
+            in_order: options.in_order.then(|| InOrder { places: VecDeque::new(), filled: 0 }),
+            delivered: 0,
+            retries_denied: 0,
             was_fed: false,
+            label,
         }
     }
-}
 
-impl<S, F, Fut, O, E, R> Outcomes<S, F, O, E, R>
-where
-    S: Stream<Item: Send + 'static>,
-    F: Fn(S::Item) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<O, E>> + Send + 'static,
-    O: Send + 'static,
-    E: Send + 'static,
-    R: FnMut(&S::Item) -> Request,
-{
-    fn next_item(&mut self, cx: &mut Context<'_>) -> Option<(usize, S::Item)> {
-        match self.input.as_mut()?.poll_next_unpin(cx) {
-            Poll::Ready(Some(item)) => {
-                self.read += 1;
-                return Some((self.read - 1, item));
-            }
-            Poll::Ready(None) => (self.input, self.read_all) = (None, true),
-            Poll::Pending => {}
-        }
-        None
+    /// Adds an item, as a crawler does with the links of a page. Its index is given when it is
+    /// read, which is after those of the input that are ready.
+    ///
+    /// The stream ends when every item has its outcome, so add items as you take outcomes. One that
+    /// is added after the fan-out has ended comes back as [`Outcome::NotStarted`].
+    pub fn push(&mut self, item: T) {
+        self.reader.added.push_back(item);
     }
 
-    /// Offers up to `room` items. Returns whether it offered any.
-    fn fill(&mut self, room: usize, cx: &mut Context<'_>) -> bool {
-        let (before, mut lines_up) = (self.read, false);
-        while self.read < before + room
-            && let Some((index, item)) = self.next_item(cx)
-        {
-            let whole = &self.shared.whole;
-            let own = self.route.as_mut().map(|route| {
-                let request = route(&item).in_batch(&whole.request);
-                Box::new(Applicant::new(
-                    request,
-                    whole.origin.location,
-                    whole.origin.parent.clone(),
-                ))
-            });
-            let pending = Pending { index, item, own, retries: 0, error: None };
-            if lines_up && self.route.is_none() {
-                self.batch.push(pending);
-            } else {
-                lines_up = self.shared.offer(pending);
-            }
-        }
-        self.shared.line_up(&mut self.batch);
-        self.read > before
+    /// How many of the [`Failed`](Outcome::Failed) outcomes so far would have been retried, had the
+    /// gate's budget for retries not run out.
+    pub fn retries_denied(&self) -> usize {
+        self.retries_denied
     }
 
-    /// After the end: an unread item, if the input has one ready and is not endless.
-    fn leftover(&mut self, cx: &mut Context<'_>) -> Option<(usize, S::Item)> {
-        let endless = self.input.as_ref()?.size_hint() == (usize::MAX, None);
-        // Unconstrained, so that a channel is not taken for empty when it merely wants to yield.
-        let ready = || {
-            let mut read = pin!(coop::unconstrained(std::future::poll_fn(|cx| Poll::Ready(
-                self.next_item(cx)
-            ))));
-            if let Poll::Ready(item) = read.as_mut().poll(cx) { item } else { None }
+    /// Ends the fan-out, and gives the part of its input that was not read, if there may be any.
+    pub fn into_unread(mut self) -> Option<In::Unread> {
+        self.reader.take_unread()
+    }
+
+    #[inline]
+    fn next_collected(&mut self) -> Option<Finished<T, O, E>> {
+        let Some(InOrder { places, filled }) = &mut self.in_order else {
+            return self.collected.pop_front();
         };
-        let item = (!endless).then(ready).flatten();
-        if item.is_none() {
-            self.input = None;
+        for finished in self.collected.drain(..) {
+            let place = finished.index - self.delivered;
+            places.resize_with(places.len().max(place + 1), || None);
+            (places[place], *filled) = (Some(finished), *filled + 1);
         }
-        item
+        let next = places.front_mut()?.take()?;
+        places.pop_front();
+        *filled -= 1;
+        Some(next)
     }
-}
 
-impl<S, F, Fut, O, E, R> Stream for Outcomes<S, F, O, E, R>
-where
-    S: Stream<Item: Send + 'static>,
-    F: Fn(S::Item) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<O, E>> + Send + 'static,
-    O: Send + 'static,
-    E: Send + 'static,
-    R: FnMut(&S::Item) -> Request,
-{
-    type Item = (usize, Outcome<S::Item, O, E>);
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = self.get_mut();
+    #[inline]
+    pub(super) fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<Option<Finished<T, O, E>>> {
         let budget = ready!(coop::poll_proceed(cx));
         loop {
-            if let Some(next) = this.collected.pop_front() {
-                this.delivered += 1;
+            if let Some(next) = self.next_collected() {
+                self.delivered += 1;
+                self.retries_denied += usize::from(next.was_denied_retry);
                 budget.made_progress();
                 return Poll::Ready(Some(next));
             }
-            if this.deadline.take_if(|timer| timer.as_mut().poll(cx).is_ready()).is_some() {
-                this.shared.end();
-            }
-
-            let mut board = this.shared.board();
-            std::mem::swap(&mut board.finished, &mut this.collected);
-            // After an outcome it lets the other tasks run once before it asks to be woken. When
-            // outcomes come fast it then takes them by the round, and not one by one.
-            let yields = std::mem::replace(&mut this.was_fed, !this.collected.is_empty());
-            if this.collected.is_empty() && !yields {
-                board.parent = Some(cx.waker().clone());
-            }
-            let (ended, busy) =
-                (board.ended, board.started + board.backing_off.len().min(MOST_BACKING_OFF));
-            drop(board);
-
-            let outstanding = this.read - this.delivered;
-            let offered =
-                !ended && this.fill(this.read_ahead.saturating_sub(outstanding - busy), cx);
-            if !this.collected.is_empty() {
-                continue;
-            }
-            if yields && this.read > this.delivered {
-                let _ = pin!(yield_now()).poll(cx);
-                return Poll::Pending;
-            }
-            if offered {
-                continue;
-            }
-            if outstanding > 0 {
-                return Poll::Pending;
-            }
-            if ended && let Some((index, item)) = this.leftover(cx) {
-                this.collected.push_back((index, Outcome::NotStarted(item)));
-            } else if this.input.is_none() {
-                let gone = this.shared.driver.get().map(|driver| driver.poll_gone(cx));
-                return gone.unwrap_or(Poll::Ready(())).map(|()| None);
-            } else {
-                return Poll::Pending;
+            if !ready!(self.advance(cx)) {
+                return Poll::Ready(None);
             }
         }
     }
+
+    /// Collects outcomes and reads more items. Gives false when there will be no more of either.
+    fn advance(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let Self { reader, shared, calls, collected, .. } = self;
+        if self.deadline.take_if(|timer| timer.poll_unpin(cx).is_ready()).is_some()
+            || self.until.take_if(|signal| signal.poll_unpin(cx).is_ready()).is_some()
+        {
+            shared.end();
+        }
+        calls.poll(shared, cx);
+
+        let waker = (!shared.is_in_place).then(|| cx.waker().clone());
+        let mut state = shared.lock();
+        std::mem::swap(&mut state.finished, collected);
+        // After an outcome it lets the other tasks run once before it asks to be woken. When
+        // outcomes come fast it then takes them by the round, and not one by one.
+        let yields = std::mem::replace(&mut self.was_fed, !collected.is_empty()) && waker.is_some();
+        let _unused = match collected.is_empty() && !yields {
+            true => std::mem::replace(&mut state.parent, waker),
+            false => waker,
+        };
+        let undelivered = collected.len() + self.in_order.as_ref().map_or(0, |it| it.filled);
+        let room = state.is_running().then(|| reader.room(&state, self.delivered, undelivered));
+        let is_futile = state.is_futile;
+        drop(state);
+
+        // An input that may be endless is not read on only to be refused.
+        let stops_reading = is_futile && !reader.is_length_known();
+        let read_before = reader.read;
+        if let Some(room) = room {
+            if stops_reading && reader.read == self.delivered {
+                shared.end();
+                return Poll::Ready(true);
+            }
+            let new_lines = reader.fill(shared, if stops_reading { 0 } else { room }, cx);
+            calls.serve(shared, new_lines);
+        } else if calls.drop_all() {
+            return Poll::Ready(true);
+        }
+        if !collected.is_empty() {
+            return Poll::Ready(true);
+        }
+        if reader.read > self.delivered {
+            if yields {
+                let _ = pin!(yield_now()).poll(cx);
+            }
+            return if reader.read > read_before && !yields { Poll::Ready(true) } else { Poll::Pending };
+        }
+        if room.is_some() {
+            return if reader.has_read_all() { Poll::Ready(false) } else { Poll::Pending };
+        }
+        let leftover = reader.leftover(cx);
+        collected.extend(leftover.map(|(index, item)| Finished::new(index, Outcome::NotStarted(item))));
+        Poll::Ready(!collected.is_empty())
+    }
 }
 
-impl<S: Stream, F, O, E, R> Drop for Outcomes<S, F, O, E, R> {
+impl<In, T, F, Fut, O, E, R, Label> Stream for Outcomes<In, T, F, Fut, O, E, R, Label>
+where
+    In: Input<Item = T>,
+    F: ItemFn<T, Call = Fut>,
+    Fut: Future<Output = Result<O, E>>,
+    R: FnMut(&T) -> Request,
+{
+    type Item = (Label, Outcome<T, O, E>);
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        Poll::Ready(ready!(this.poll_finished(cx)).map(|Finished { index, outcome, .. }| {
+            ((this.label)(index, this.reader.take_kept(index)), outcome)
+        }))
+    }
+}
+
+impl<In, T, F, Fut, O, E, R, Label> Extend<T> for Outcomes<In, T, F, Fut, O, E, R, Label> {
+    /// [`push`](Self::push)es each item.
+    fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
+        self.reader.added.extend(items);
+    }
+}
+
+impl<In, T, F, Fut, O, E, R, Label> Drop for Outcomes<In, T, F, Fut, O, E, R, Label> {
     fn drop(&mut self) {
         self.shared.end();
     }
 }
 
-impl<S: Stream, F, O, E, R> fmt::Debug for Outcomes<S, F, O, E, R> {
+impl<In, T, F, Fut, O, E, R, Label> fmt::Debug for Outcomes<In, T, F, Fut, O, E, R, Label> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Outcomes")
-            .field("read", &self.read)
+            .field("read", &self.reader.read)
             .field("delivered", &self.delivered)
             .finish_non_exhaustive()
     }
