@@ -1,21 +1,27 @@
-//! A million items at limit 64, beside a tokio semaphore with a reaped `JoinSet`.
+//! Tasks and fan-outs, each beside what one writes by hand on a tokio semaphore.
 
 #[path = "admission/table.rs"]
 #[allow(dead_code)]
 mod table;
 
-use std::{hint::black_box, sync::Arc, time::Instant};
+use std::{
+    hint::black_box,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use table::{Table, per_operation};
 use tidegate::Gate;
 use tokio::{
     runtime::Runtime,
     sync::Semaphore,
     task::{JoinSet, yield_now},
+    time::timeout,
 };
 
 const LIMIT: usize = 64;
+const MILLION: usize = 1_000_000;
 
 async fn work(item: usize, yields: bool) -> Result<usize, ()> {
     if yields {
@@ -35,7 +41,7 @@ async fn fan_out(items: usize, limit: usize, yields: bool) {
 async fn scope(items: usize, limit: usize, yields: bool) {
     let spawn_all = async |scope: tidegate::TaskScope| {
         for item in 0..items {
-            scope.spawn(work(item, yields)).await.unwrap();
+            scope.spawn(work(item, yields)).await.unwrap().detach();
         }
     };
     Gate::new(limit).scope(spawn_all).await;
@@ -63,10 +69,40 @@ async fn call(items: usize) {
     }
 }
 
+async fn run(items: usize) {
+    let gate = Gate::new(LIMIT);
+    for item in 0..items {
+        gate.run(|| work(item, false)).await.unwrap().unwrap();
+    }
+}
+
+/// A million items in batches of `items`, all through one gate.
+async fn in_place(items: usize, yields: bool) {
+    let gate = Gate::new(LIMIT);
+    for _ in 0..MILLION / items {
+        let outcomes = gate.fan_out(0..items, |item| work(item, yields)).in_place().stream();
+        let done = outcomes.fold(0, async |done, (_, it)| done + usize::from(it.is_done()));
+        assert_eq!(done.await, items);
+    }
+}
+
+async fn buffer_unordered(items: usize, yields: bool) {
+    let semaphore = &Semaphore::new(LIMIT);
+    for _ in 0..MILLION / items {
+        let calls = stream::iter(0..items).map(|item| async move {
+            let _permit = semaphore.acquire().await.unwrap();
+            work(item, yields).await
+        });
+        let results = calls.buffer_unordered(LIMIT);
+        assert_eq!(results.fold(0, async |done, it| done + usize::from(it.is_ok())).await, items);
+    }
+}
+
 async fn spawn(items: usize) {
     let semaphore = Arc::new(Semaphore::new(LIMIT));
     for item in 0..items {
-        let permit = semaphore.clone().acquire_owned().await.unwrap();
+        let wait = timeout(Duration::from_secs(30), semaphore.clone().acquire_owned());
+        let permit = wait.await.unwrap().unwrap();
         let task = tokio::spawn(async move {
             let _permit = permit;
             work(item, false).await
@@ -123,6 +159,18 @@ fn main() {
             );
         }
     }
+    for (items, yields) in [(1000, false), (1000, true), (MILLION, false), (MILLION, true)] {
+        let runtime = table::runtime(1);
+        table.row(
+            &format!("in_place, batches of {items} {}", if yields { "yielding" } else { "ready" }),
+            &[
+                ("tidegate", &|| time(&runtime, MILLION, in_place(items, yields))),
+                ("semaphore + buffer_unordered", &|| {
+                    time(&runtime, MILLION, buffer_unordered(items, yields))
+                }),
+            ],
+        );
+    }
     let items = 200_000;
     for workers in [1, 2] {
         let runtime = table::runtime(workers);
@@ -137,6 +185,13 @@ fn main() {
             &format!("call, one at a time, {workers} worker(s)"),
             &[
                 ("tidegate", &|| time(&runtime, items, call(items))),
+                ("semaphore + spawn", &|| time(&runtime, items, spawn(items))),
+            ],
+        );
+        table.row(
+            &format!("run, one at a time, {workers} worker(s)"),
+            &[
+                ("tidegate", &|| time(&runtime, items, run(items))),
                 ("semaphore + spawn", &|| time(&runtime, items, spawn(items))),
             ],
         );

@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let start = Instant::now();
     let sleeps = Gate::new(10_000).scope(async |scope| {
         for _ in 0..10_000 {
-            scope.spawn(sleep(Duration::from_secs(1))).await?;
+            scope.spawn(sleep(Duration::from_secs(1))).await?.detach();
         }
         Ok::<_, Rejected>(())
     });

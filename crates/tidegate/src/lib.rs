@@ -59,7 +59,11 @@ pub use holders::Holder;
 pub use permit::Permit;
 pub use pool::Pool;
 pub use request::Request;
-pub use task::{CallError, Collect, Current, Deferred, FanOut, HostedTask, InPlace, Incomplete, Input, ItemFn, NeverFails, Items, Iterated, Outcome, Outcomes, Panic, Report, Run, Shutdown, Spawned, Split, Streamed, Task, TaskScope, current,};
+pub use task::{
+    CallError, Collect, Current, Deferred, FanOut, HostedTask, InPlace, Incomplete, Input, ItemFn,
+    Items, Iterated, NeverFails, Outcome, Outcomes, Panic, Report, Run, Shutdown, Spawned, Split,
+    Streamed, Task, TaskScope, current,
+};
 #[cfg(feature = "serde")]
 pub use tidegate_core::text;
 pub use tidegate_core::{

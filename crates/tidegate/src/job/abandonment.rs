@@ -76,7 +76,8 @@ impl Job {
 
         let timer = GateTimer::new(Waker::from(Arc::new(Ring(Arc::downgrade(self)))));
         let mut state = self.lock();
-        if let Some(kind) = state.slot.as_ref().filter(|_| state.is_running).map(|it| it.hold().kind)
+        if let Some(kind) =
+            state.slot.as_ref().filter(|_| state.is_running).map(|it| it.hold().kind)
         {
             let age = nanos(state.since.elapsed());
             let abort_at = call_timeout.map_or(NEVER, |cap| age.saturating_add(nanos(cap)));

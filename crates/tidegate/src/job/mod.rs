@@ -117,12 +117,7 @@ impl Job {
     }
 
     #[inline]
-    fn new(
-        gate: GateRef,
-        slot: Option<Slot>,
-        origin: Origin,
-        since: Instant,
-    ) -> Arc<Self> {
+    fn new(gate: GateRef, slot: Option<Slot>, origin: Origin, since: Instant) -> Arc<Self> {
         Arc::new_cyclic(|job: &Weak<Self>| Self {
             holder: gate.holders.insert(Entry::Task(job.clone())),
             gate,

@@ -78,7 +78,8 @@ impl Applicant {
         let timeout = std::mem::replace(&mut options.patience.finish_within, NEVER);
         if timeout != NEVER || self.origin.parent.is_some() {
             let timeout = Some(timeout).filter(|timeout| *timeout != NEVER);
-            let timeout = timeout.and_then(|it| Instant::now().checked_add(Duration::from_nanos(it)));
+            let timeout =
+                timeout.and_then(|it| Instant::now().checked_add(Duration::from_nanos(it)));
             let inherited = self.origin.parent.as_ref().and_then(|it| it.deadline_for_child());
             options.deadline = [options.deadline, timeout, inherited].into_iter().flatten().min();
         }

@@ -94,6 +94,23 @@ impl std::error::Error for CallError {
     }
 }
 
+/// A refusal has its usual form, a passed deadline is a 504, a cancelled call a 503 and a panic a 500.
+#[cfg(feature = "axum")]
+impl axum_core::response::IntoResponse for CallError {
+    fn into_response(self) -> axum_core::response::Response {
+        use http::StatusCode;
+        use tidegate_core::problem::{self, ErrorForm};
+        let (status, detail) = match self {
+            Self::Rejected(rejected) => return rejected.into_response(),
+            // A panic's message is not for the client.
+            Self::Panicked(_) => (StatusCode::INTERNAL_SERVER_ERROR, "the call panicked".into()),
+            Self::Cancelled => (StatusCode::SERVICE_UNAVAILABLE, self.to_string()),
+            Self::DeadlinePassed => (StatusCode::GATEWAY_TIMEOUT, self.to_string()),
+        };
+        problem::error(status, &detail, ErrorForm::Object).map(Into::into)
+    }
+}
+
 /// A running call that owns its permit. Await it for the call's value.
 ///
 /// Dropping the handle never frees the permit. It means that the caller has left, and the gate's

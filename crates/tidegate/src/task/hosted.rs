@@ -45,7 +45,9 @@ impl HostedTask {
         mut work: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<F::Output>> {
-        if self.runner.is_none() && self.permit().is_some_and(|it| it.gate().watch_stalls().is_some()) {
+        if self.runner.is_none()
+            && self.permit().is_some_and(|it| it.gate().watch_stalls().is_some())
+        {
             self.start_runner();
         }
         let polled = match &mut self.runner {

@@ -19,8 +19,8 @@ mod spawn;
 pub use self::{
     current::{Current, current},
     fan_out::{
-        Collect, Deferred, FanOut, InPlace, Incomplete, Input, ItemFn, NeverFails, Items, Iterated, Outcome, Outcomes,
-        Report, Spawned, Split, Streamed,
+        Collect, Deferred, FanOut, InPlace, Incomplete, Input, ItemFn, Items, Iterated, NeverFails,
+        Outcome, Outcomes, Report, Spawned, Split, Streamed,
     },
     handle::{CallError, Panic, Task},
     hosted::HostedTask,

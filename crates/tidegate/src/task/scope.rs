@@ -16,7 +16,12 @@ use super::{
     admission::Applicant,
     runner::{Runner, Work},
 };
-use crate::{Gate, Rejected, Request, holders::ListedTask, job::{End, Job}, sync::unpoisoned};
+use crate::{
+    Gate, Rejected, Request,
+    holders::ListedTask,
+    job::{End, Job},
+    sync::unpoisoned,
+};
 
 impl Gate {
     /// Runs `body`, which may spawn any number of gated tasks, and then waits for all of them,
@@ -30,7 +35,7 @@ impl Gate {
     /// let gate = tidegate::Gate::new(4);
     /// gate.scope(async |scope| {
     ///     for page in 0..100 {
-    ///         scope.spawn(async move { println!("fetching page {page}") }).await?;
+    ///         scope.spawn(async move { println!("fetching page {page}") }).await?.detach();
     ///     }
     ///     Ok::<_, tidegate::Rejected>(())
     /// })
@@ -161,7 +166,8 @@ impl TaskScope {
         F: Future<Output: Send> + Send + 'static,
     {
         let shared = self.0.clone();
-        let mut applicant = shared.template.member(request, Location::caller(), crate::job::current());
+        let mut applicant =
+            shared.template.member(request, Location::caller(), crate::job::current());
         async move {
             let job = applicant.admit().await?;
             let run = Work::new(Runner::new(job.clone(), End::Aborted), work, |_| None);

@@ -49,7 +49,8 @@ impl Gate {
         }
         let still_running = in_flight();
 
-        let (finished, aborted) = (running.saturating_sub(late), late.saturating_sub(still_running));
+        let (finished, aborted) =
+            (running.saturating_sub(late), late.saturating_sub(still_running));
         tracing::info!(gate = ?self.name(), refused, finished, aborted, still_running, "shut down");
         Shutdown { refused, finished, aborted, still_running }
     }

@@ -34,7 +34,10 @@ impl Dependency {
     }
 
     /// A call to a server, which goes on with it even if this future is dropped.
-    pub fn call_remotely(&self, length: Duration) -> impl Future<Output = Result<(), tokio::task::JoinError>> + use<> {
+    pub fn call_remotely(
+        &self,
+        length: Duration,
+    ) -> impl Future<Output = Result<(), tokio::task::JoinError>> + use<> {
         tokio::spawn(self.call(length))
     }
 

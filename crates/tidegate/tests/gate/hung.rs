@@ -66,8 +66,7 @@ async fn a_batch_under_a_permit_held_by_hand_does_not_wait_for_ever() {
     let (gate, dependency) = (taught(1).await, Dependency::default());
     let (_held, start) = (gate.acquire().await.unwrap(), Instant::now());
     let report = gate.fan_out(0..100, |_| dependency.call(secs(1))).infallible().in_place().await;
-    let timed_out =
-        |it: &Outcome<_, _, _>| matches!(it, Outcome::Rejected(_, why) if why.reason() == Reason::Timeout);
+    let timed_out = |it: &Outcome<_, _, _>| matches!(it, Outcome::Rejected(_, why) if why.reason() == Reason::Timeout);
     assert!(report.len() == 100 && report.iter().all(timed_out));
     let spawned = gate.scope(async |scope| scope.spawn(dependency.call(secs(1))).await).await;
     assert_eq!((reason(spawned), dependency.calls()), (Reason::Timeout, 0));

@@ -28,7 +28,8 @@ async fn it_is_send_when_its_calls_are() {
     let parent = tokio::spawn(async {
         let (gate, names) = (Gate::new(2), vec!["a".to_owned(), "bc".to_owned()]);
         let extra = &names[1];
-        let lengths = gate.fan_out(names.iter(), |name| async move { Ok::<_, ()>(name.len() + extra.len()) });
+        let lengths =
+            gate.fan_out(names.iter(), |name| async move { Ok::<_, ()>(name.len() + extra.len()) });
         lengths.in_place().await.partial()
     });
     assert_eq!(parent.await.unwrap(), [3, 4]);
@@ -36,7 +37,8 @@ async fn it_is_send_when_its_calls_are() {
 
 #[test]
 fn it_needs_no_runtime() {
-    let gate = Gate::builder("test").limit(2).rate(tidegate::Rate::per_second(1000)).build().unwrap();
+    let gate =
+        Gate::builder("test").limit(2).rate(tidegate::Rate::per_second(1000)).build().unwrap();
     let doubled = gate.fan_out(0..20, async |item| item * 2).infallible().in_place();
     assert_eq!(futures_executor::block_on(doubled.into_future()).partial().len(), 20);
 }

@@ -98,7 +98,8 @@ async fn crawl(paused: Option<u64>) -> (usize, usize) {
     paused.into_iter().for_each(|host| gate.pause_key_for(host, secs(3600)));
     let pages = (0u64..).inspect(|_| read.set(read.get() + 1));
     let fetch = |_| sleep(ms(5));
-    let fan_out = gate.fan_out(pages, fetch).infallible().request(|page| gate.request().key(page % 20));
+    let fan_out =
+        gate.fan_out(pages, fetch).infallible().request(|page| gate.request().key(page % 20));
     let outcomes = fan_out.until(sleep(secs(20))).stream();
     let done = outcomes.filter(|(_, outcome)| std::future::ready(outcome.is_done())).count().await;
     (done, read.get())
@@ -133,7 +134,8 @@ async fn the_fan_outs_own_limit_holds_over_items_at_other_gates() {
     let start = Instant::now();
     let work = async |item: usize| tokio::join!(total.call(secs(1)), each[item / 10].call(secs(1)));
     let batch = || all.fan_out(0..30, work).infallible().request(|item| tools[item / 10].request());
-    let (first, second) = tokio::join!(batch().in_place().into_future(), batch().in_place().into_future());
+    let (first, second) =
+        tokio::join!(batch().in_place().into_future(), batch().in_place().into_future());
     assert_eq!([first.partial().len(), second.partial().len(), total.peak()], [30, 30, 3]);
     assert!(each.iter().all(|tool| tool.peak() <= 2) && start.elapsed() <= secs(22));
     tools.iter().chain([&all]).for_each(assert_idle);

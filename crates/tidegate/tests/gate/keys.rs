@@ -48,3 +48,13 @@ fn raising_the_key_limit_admits_at_once() {
     gate.apply(&settings).unwrap();
     assert!(poll(&mut waiter).unwrap().is_ok());
 }
+
+#[test]
+fn a_number_is_the_same_key_as_its_digits() {
+    let gate = builder(9).key_limit(1).build().unwrap();
+    let _held = gate.request().key(42_u64).try_acquire().unwrap();
+    for same in [gate.request().key(42_i32), gate.request().key("42")] {
+        assert_eq!(reason(same.try_acquire()), tidegate::Reason::KeyLimit);
+    }
+    assert!(gate.request().key(-42).try_acquire().is_ok());
+}

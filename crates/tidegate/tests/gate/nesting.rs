@@ -130,7 +130,8 @@ async fn a_child_has_its_parents_key_unless_it_has_its_own() {
     for (own_keys, peak) in [(false, 2), (true, 8)] {
         let dependency = Dependency::default();
         let sub_agent = async |_| {
-            let request = |call: &u8| if own_keys { tools.request().key(*call) } else { tools.request() };
+            let request =
+                |call: &u8| if own_keys { tools.request().key(*call) } else { tools.request() };
             let calls = tools.fan_out(0..8, |_| dependency.call(secs(1))).request(request);
             calls.infallible().in_place().await.all()
         };
@@ -144,7 +145,9 @@ async fn a_child_has_its_parents_priority_unless_it_has_its_own() {
     let (agents, tool) = (Gate::new(9), gate(1, Policy::Block));
     tool.spawn(sleep(secs(1))).await.unwrap().detach();
     let served_at = |priority, child: tidegate::Request| {
-        let work = async move { child.call(async { sleep(secs(1)).await }).await.map(|()| Instant::now()).unwrap() };
+        let work = async move {
+            child.call(async { sleep(secs(1)).await }).await.map(|()| Instant::now()).unwrap()
+        };
         agents.request().priority(priority).call(work).map(Result::unwrap)
     };
     let (own, low, high) = tokio::join!(

@@ -114,5 +114,8 @@ async fn a_retry_waits_for_as_long_as_its_error_asks_within_reason() {
     let (gate, start) = (Gate::new(1), Instant::now());
     let fan_out = gate.fan_out([secs(30), secs(3600)], async |wait| Err::<(), _>(wait));
     let report = fan_out.retry(1, |_| true).retry_after(|wait| Some(*wait)).await;
-    assert_eq!((letters(&report), gate.stats().admitted, start.elapsed().as_secs()), ("FF".into(), 3, 30));
+    assert_eq!(
+        (letters(&report), gate.stats().admitted, start.elapsed().as_secs()),
+        ("FF".into(), 3, 30)
+    );
 }

@@ -133,8 +133,26 @@ async fn each_way_to_give_no_value_is_told_apart_and_has_its_source() {
     let late = gate.request().timeout(ms(10)).run(|| eager(&dependency)).await;
     assert!(matches!(late, Err(CallError::DeadlinePassed)));
     let refused = gate.run(|| eager(&dependency)).await.unwrap_err();
-    assert_eq!(refused.source().unwrap().downcast_ref::<Rejected>().unwrap().reason(), Reason::Full);
+    assert_eq!(
+        refused.source().unwrap().downcast_ref::<Rejected>().unwrap().reason(),
+        Reason::Full
+    );
     assert_eq!(dependency.calls(), 1);
+}
+
+#[cfg(feature = "axum")]
+#[tokio::test(start_paused = true)]
+async fn each_is_a_response_too() {
+    use axum_core::response::IntoResponse;
+    let gate = gate(1, Policy::Shed);
+    let errors = [
+        gate.call(async { quiet_panic("a secret") }).await,
+        gate.request().timeout(ms(1)).call(sleep(secs(1))).await,
+        gate.call(async {}).await,
+    ];
+    let responses = errors.map(|error| error.unwrap_err().into_response());
+    assert_eq!(responses.each_ref().map(|it| it.status().as_u16()), [500, 504, 503]);
+    assert_eq!(responses[2].headers()["tidegate-reason"], "full");
 }
 
 const CAPACITY: usize = 8;
@@ -177,7 +195,8 @@ async fn under_run_and_fan_out_an_adaptive_limit_settles_near_capacity() {
 #[tokio::test(start_paused = true)]
 async fn call_leaves_an_adaptive_limit_alone_and_says_so_once() {
     let (log, gate) = (Log::start(), adaptive());
-    let (dependency, served, before) = (Dependency::default(), Dependency::default(), gate.stats().limit);
+    let (dependency, served, before) =
+        (Dependency::default(), Dependency::default(), gate.stats().limit);
     join_all((0..500).map(|_| gate.call(limited(dependency.clone(), served.clone())))).await;
     Gate::new(1).call(async {}).await.unwrap();
     assert_eq!((gate.stats().limit, dependency.peak()), (before, before));

@@ -73,7 +73,11 @@ async fn timeouts_around_scopes_never_pass_the_limit_at_a_server() {
         let scope = gate.scope(async |scope| {
             for _ in 0..4 {
                 let server = server.clone();
-                scope.spawn(async move { server.call_remotely(secs(5)).await }).await.unwrap().detach();
+                scope
+                    .spawn(async move { server.call_remotely(secs(5)).await })
+                    .await
+                    .unwrap()
+                    .detach();
             }
         });
         assert!(timeout(ms(100), scope).await.is_err());

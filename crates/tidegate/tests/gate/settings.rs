@@ -71,3 +71,16 @@ fn a_rejection_says_who_refused_why_and_when_to_come_back() {
         @r#"gate "two\nlines" refused the call: it is too large ever to fit (limit 4 per process, policy shed)"#
     );
 }
+
+#[test]
+fn a_limit_of_zero_says_to_come_back() {
+    let gate = Gate::new(4);
+    gate.set_limit(0);
+    let rejected = gate.try_acquire().unwrap_err();
+    assert_eq!(
+        (rejected.reason(), rejected.retry_after().is_some()),
+        (tidegate::Reason::Full, true)
+    );
+    gate.set_limit(1);
+    assert!(gate.try_acquire().is_ok());
+}

@@ -2,13 +2,13 @@
 
 use std::{convert::Infallible, fmt, marker::PhantomData, panic::Location, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::BoxFuture,
-};
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::{input::{Input, Items}, item_fn::NeverFails};
+use super::{
+    input::{Input, Items},
+    item_fn::NeverFails,
+};
 use crate::{Abandon, Gate, Key, Request, task::retry::RetryPolicy};
 
 impl Gate {

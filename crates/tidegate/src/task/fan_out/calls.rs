@@ -76,7 +76,8 @@ where
         for line in new_lines {
             serve_line(shared, line, Asker::Other, &mut |worker| spawn_worker(shared, worker));
         }
-        if let Some(spawn) = spawn_driver.take_if(|_| shared.retry.times > 0 || shared.has_lines()) {
+        if let Some(spawn) = spawn_driver.take_if(|_| shared.retry.times > 0 || shared.has_lines())
+        {
             spawn(shared.clone());
         }
     }

@@ -71,7 +71,8 @@ impl Driver {
         let mut due = std::mem::take(&mut self.put_off);
         // A line with no waiter is one whose workers are taking its items. While it has none they
         // can use the fast path, so it is given its next only once they have all had their turn.
-        let is_due = |line: &Arc<LineWaker>| shared.is_in_place || shared.lock().lines.has_asked(line.id);
+        let is_due =
+            |line: &Arc<LineWaker>| shared.is_in_place || shared.lock().lines.has_asked(line.id);
         for line in self.woken.drain(..) {
             if is_due(&line) { due.push(line) } else { self.put_off.push(line) }
         }
@@ -97,7 +98,8 @@ impl Driver {
             let (at, index) = *first.key();
             if at > Instant::now() {
                 drop(state);
-                let timer = self.backoff.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+                let timer =
+                    self.backoff.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
                 timer.as_mut().reset(at);
                 match timer.as_mut().poll(cx) {
                     Poll::Ready(()) => continue,

@@ -190,7 +190,10 @@ where
     }
 
     #[inline]
-    pub(super) fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<Option<Finished<T, O, E>>> {
+    pub(super) fn poll_finished(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Finished<T, O, E>>> {
         let budget = ready!(coop::poll_proceed(cx));
         loop {
             if let Some(next) = self.next_collected() {
@@ -250,13 +253,18 @@ where
             if yields {
                 let _ = pin!(yield_now()).poll(cx);
             }
-            return if reader.read > read_before && !yields { Poll::Ready(true) } else { Poll::Pending };
+            return if reader.read > read_before && !yields {
+                Poll::Ready(true)
+            } else {
+                Poll::Pending
+            };
         }
         if room.is_some() {
             return if reader.has_read_all() { Poll::Ready(false) } else { Poll::Pending };
         }
         let leftover = reader.leftover(cx);
-        collected.extend(leftover.map(|(index, item)| Finished::new(index, Outcome::NotStarted(item))));
+        collected
+            .extend(leftover.map(|(index, item)| Finished::new(index, Outcome::NotStarted(item))));
         Poll::Ready(!collected.is_empty())
     }
 }

@@ -86,7 +86,12 @@ impl<In: Input<Item = T>, T, E, R: FnMut(&T) -> Request> Reader<In, T, E, R> {
 
     /// How many more items may be read. Of those read so far, `delivered` have been given to the
     /// caller, and `collected` more have outcomes that are ready for it.
-    pub fn room<O>(&self, state: &FanOutState<T, O, E>, delivered: usize, collected: usize) -> usize {
+    pub fn room<O>(
+        &self,
+        state: &FanOutState<T, O, E>,
+        delivered: usize,
+        collected: usize,
+    ) -> usize {
         let busy = state.workers.len() + state.backing_off.len().min(MOST_BACKING_OFF);
         let idle = (self.read - delivered).saturating_sub(busy);
         let not_overtaken = self.read.saturating_sub(state.reached) + collected;
@@ -139,7 +144,9 @@ impl<In: Input<Item = T>, T, E, R: FnMut(&T) -> Request> Reader<In, T, E, R> {
         if self.route.is_none() {
             return Vec::from_iter(state.lines.extend(LineId::of(&shared.whole), batch));
         }
-        batch.filter_map(|it| state.lines.extend(LineId::of(shared.applicant(&it.own)), [it])).collect()
+        batch
+            .filter_map(|it| state.lines.extend(LineId::of(shared.applicant(&it.own)), [it]))
+            .collect()
     }
 
     /// After the end: an item that was added, or one of an input whose length is known.

@@ -44,7 +44,8 @@ impl<T, O, E, Unread> Report<T, O, E, Unread> {
     /// The results, the items that never ran and can be sent again, and the failures.
     pub fn split(self) -> Split<T, O, E, Unread> {
         let Self { outcomes, mut kept, denied_retry, unread } = self;
-        let mut split = Split { done: Vec::new(), deferred: Vec::new(), failed: Vec::new(), unread };
+        let mut split =
+            Split { done: Vec::new(), deferred: Vec::new(), failed: Vec::new(), unread };
         for (index, outcome) in outcomes.into_iter().enumerate() {
             match outcome.strip() {
                 (Some(value), ..) => split.done.push(value),
@@ -70,13 +71,17 @@ impl<T, O, E, Unread> Report<T, O, E, Unread> {
     /// that failed, panicked or was refused, if there is one: the others are only its consequences.
     pub fn all(self) -> Result<Vec<O>, Incomplete<E>> {
         let Self { outcomes, denied_retry, unread, .. } = self;
-        let incomplete = |index, outcome| Incomplete::new(index, outcome, denied_retry.contains(&index));
+        let incomplete =
+            |index, outcome| Incomplete::new(index, outcome, denied_retry.contains(&index));
         let unread = unread.map(|_| incomplete(outcomes.len(), Outcome::NotStarted(())));
         let (mut values, mut consequence) = (Vec::with_capacity(outcomes.len()), None);
         for (index, outcome) in outcomes.into_iter().enumerate() {
             match outcome.strip() {
                 (Some(value), ..) => values.push(value),
-                (.., cause @ (Outcome::Failed(_) | Outcome::Panicked(_) | Outcome::Rejected(..))) => {
+                (
+                    ..,
+                    cause @ (Outcome::Failed(_) | Outcome::Panicked(_) | Outcome::Rejected(..)),
+                ) => {
                     return Err(incomplete(index, cause));
                 }
                 (.., outcome) => consequence = consequence.or(Some(incomplete(index, outcome))),

@@ -178,7 +178,10 @@ impl<T, F, O, E> Shared<T, F, O, E> {
     /// Gives up waiting for a worker's call, and returns its outcome if it was running.
     pub fn abandon(&self, index: usize, job: &Arc<Job>) -> Option<Finished<T, O, E>> {
         let is_cancelled = job.abandon(self.on_abandon)? == Abandon::Cancel;
-        Some(Finished::new(index, if is_cancelled { Outcome::Cancelled } else { Outcome::Abandoned }))
+        Some(Finished::new(
+            index,
+            if is_cancelled { Outcome::Cancelled } else { Outcome::Abandoned },
+        ))
     }
 
     #[inline]
@@ -196,7 +199,9 @@ impl<T, F, O, E> Shared<T, F, O, E> {
                 match self.applicant(&pending.own).ask() {
                     Ok(Reply::Now(slot)) => Ok(slot),
                     // The wait has yet to be polled, to learn its line's waker.
-                    Ok(Reply::Later(wait)) => return self.put_back(line, pending, Some(wait), true),
+                    Ok(Reply::Later(wait)) => {
+                        return self.put_back(line, pending, Some(wait), true);
+                    }
                     Err(rejected) => Err(rejected),
                 }
             }

@@ -109,7 +109,8 @@ where
                 if granted_at.zip(first_started).is_some_and(|(now, at)| now > at + LONGEST_POLL) {
                     break;
                 }
-                let first = *first_started.get_or_insert_with(|| granted_at.unwrap_or_else(Instant::now));
+                let first =
+                    *first_started.get_or_insert_with(|| granted_at.unwrap_or_else(Instant::now));
                 match duty.start(call.as_mut(), granted_at.unwrap_or(first)) {
                     Some(result) => made = result,
                     None => return Poll::Ready(()),
@@ -201,14 +202,17 @@ impl<T, F, O, E> Duty<T, F, O, E> {
         let (mut state, backs_off) = (shared.lock(), outcome.is_err());
         match outcome {
             Ok(outcome) => state.finish(Finished::new(index, outcome)),
-            Err((at, again)) if state.is_running() => _ = state.backing_off.insert((at, index), again),
+            Err((at, again)) if state.is_running() => {
+                _ = state.backing_off.insert((at, index), again)
+            }
             Err((_, again)) => {
                 drop(state);
                 self.leave(Some(again.give_up(None)));
                 return false;
             }
         }
-        let claim = (can_go_on && state.is_running()).then(|| state.lines.claim(self.line)).flatten();
+        let claim =
+            (can_go_on && state.is_running()).then(|| state.lines.claim(self.line)).flatten();
         match &claim {
             Some(claim) => {
                 state.workers[entry].0 = claim.pending.index;
