@@ -141,6 +141,14 @@ impl Request {
         self
     }
 
+    /// Has it wait as the items of a [fan-out](Gate::fan_out) do: the policy's `max_wait` and the
+    /// queue's bound do not apply. It is for a batch that keeps one call at a time in the queue.
+    #[inline]
+    pub fn patient(mut self) -> Self {
+        self.options.call.patient = true;
+        self
+    }
+
     /// What sort of call it is, such as a tool's name, where a gate's calls differ in length. If it
     /// is [lost from sight](Permit::hold_unseen), it is taken to last as long as others of its kind.
     #[inline]
