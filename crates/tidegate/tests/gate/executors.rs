@@ -9,8 +9,9 @@ use tidegate::{Gate, Permit, Policy, Rate, Reason, Rejected};
 
 use crate::fixtures::*;
 
-const WAYS: [fn(&Gate) -> Result<Permit, Rejected>; 2] =
-    [|gate| block_on(gate.acquire()), Gate::acquire_blocking];
+type Acquire = fn(&Gate) -> Result<Permit, Rejected>;
+
+const WAYS: [Acquire; 2] = [|gate| block_on(gate.acquire()), Gate::acquire_blocking];
 
 #[test]
 fn a_wait_times_out() {
