@@ -41,7 +41,7 @@ pub struct Call {
     pub priority: i32,
     /// Its key's weight among the keys that wait. It must be more than zero.
     pub share: f32,
-    /// The member of its pool that has just refused it. It then goes before the others that wait.
+    /// The member of its pool that did not run its last attempt. It then goes before the others that wait.
     pub refused_by: Option<LevelId>,
     /// Whether it is part of a batch, which `max_wait` and the bounds of the queue do not apply to.
     pub patient: bool,

@@ -2,7 +2,8 @@
 //!
 //! The members that may have room are ranked by their load for their size, so a choice looks at the
 //! first and seldom at more. One that is found to have room for no call leaves the ranking until it
-//! changes, or until the time at which its obstacle ends.
+//! changes, or until the time at which its obstacle ends. It is then *resting*. It is *out* if it
+//! rests because it is down or paused, and not merely busy: only that sends calls to a fallback.
 
 use crate::{
     call::{Call, LevelId},
@@ -31,6 +32,7 @@ pub struct PoolRules {
 pub(crate) struct Status {
     pub in_flight: usize,
     pub limit: usize,
+    /// Its last call did not fail, and its breaker has not tripped.
     pub is_healthy: bool,
 }
 
@@ -46,7 +48,7 @@ struct Member {
     status: Status,
     /// The number of the choice that last fell on it. Equally loaded members take turns.
     last_chosen: u64,
-    /// Why it is out of its ranking.
+    /// Why it is resting.
     resting: Option<Reason>,
 }
 
@@ -60,18 +62,19 @@ fn is_out(reason: Reason) -> bool {
 pub(crate) struct Members {
     /// The primary members come first.
     members: Vec<Member>,
-    primary: usize,
+    primary_count: usize,
     fallback_after: Nanos,
     keep_keys: bool,
     /// The primary members and the fallbacks that may have room, least loaded first.
     ranked: [Ranking<(u64, u64)>; 2],
     /// Those that are resting until a time.
     timed: Ranking<Nanos>,
-    primary_out: usize,
+    timed_primaries: usize,
+    primaries_out: usize,
     healthy: usize,
     capacity: usize,
     choices: u64,
-    /// The time before which the last call that found no member was sure to find none, and why.
+    /// No member can start a call before this time, for this reason.
     stopped: Option<(Nanos, Reason)>,
 }
 
@@ -82,7 +85,7 @@ impl Members {
             |&level| Member { level, status: Status::default(), last_chosen: 0, resting: None };
         Self {
             members: rules.primary.iter().chain(&rules.fallback).map(member).collect(),
-            primary: rules.primary.len(),
+            primary_count: rules.primary.len(),
             fallback_after: rules.fallback_after.unwrap_or(NEVER),
             keep_keys: rules.keep_keys,
             ..Self::default()
@@ -116,10 +119,10 @@ impl Members {
     }
 
     fn rank(&mut self, index: usize) {
-        let (member, is_primary) = (&mut self.members[index], index < self.primary);
+        let (member, is_primary) = (&mut self.members[index], index < self.primary_count);
         if let Some(reason) = member.resting.take() {
-            self.primary_out -= usize::from(is_primary && is_out(reason));
-            self.timed.remove(index);
+            self.primaries_out -= usize::from(is_primary && is_out(reason));
+            self.timed_primaries -= usize::from(self.timed.remove(index) && is_primary);
         }
         // The load that one more call would make, so that an idle large member comes before a small.
         let Status { in_flight, limit, .. } = member.status;
@@ -138,8 +141,8 @@ impl Members {
         while let Some((index, _)) = self.timed.first_ranked().filter(|(_, until)| *until <= now) {
             self.rank(index);
         }
-        let own = call.key.filter(|_| self.keep_keys && self.primary > 0);
-        if let Some(index) = own.map(|key| (key.to_bits() % self.primary as u64) as usize)
+        let own = call.key.filter(|_| self.keep_keys && self.primary_count > 0);
+        if let Some(index) = own.map(|key| (key.to_bits() % self.primary_count as u64) as usize)
             && Some(self.members[index].level) != call.refused_by
             && obstacle(self.members[index].level).is_none()
         {
@@ -149,7 +152,7 @@ impl Members {
         let mut search = Search { call, passed: Vec::new(), refuser: None, out: 0, block: None };
         let mut found = self.search(0, &mut search, &mut obstacle);
         let falls_back_at = arrived.saturating_add(self.fallback_after);
-        let all_out = self.primary_out + search.out >= self.primary;
+        let all_out = self.primaries_out + search.out >= self.primary_count;
         if found.is_none() && (all_out || falls_back_at <= now) {
             found = self.search(1, &mut search, &mut obstacle);
         }
@@ -161,10 +164,11 @@ impl Members {
 
         let timed = self.timed.first_ranked();
         let is_busy = |member: &Member| member.resting == Some(Reason::Full);
-        let only_time = search.passed.is_empty() && self.timed.len() >= self.primary;
+        let only_time_helps =
+            search.passed.is_empty() && self.timed_primaries == self.primary_count;
         let reason = match timed.and_then(|(index, _)| self.members[index].resting) {
-            Some(reason) if only_time || all_out => reason,
-            _ if all_out && !self.members[self.primary..].iter().any(is_busy) => {
+            Some(reason) if only_time_helps || all_out => reason,
+            _ if all_out && !self.members[self.primary_count..].iter().any(is_busy) => {
                 Reason::Unavailable
             }
             _ => search.block.map_or(Reason::Full, |block| block.reason),
@@ -172,7 +176,7 @@ impl Members {
         if self.timed.len() == self.members.len() {
             self.stopped = timed.map(|(_, until)| (until, reason));
         }
-        let has_fallback = self.primary < self.members.len() && falls_back_at > now;
+        let has_fallback = self.primary_count < self.members.len() && falls_back_at > now;
         let times = [
             timed.map(|it| it.1),
             search.block.and_then(|it| it.until),
@@ -204,7 +208,8 @@ impl Members {
                 }
                 Some(Obstacle { block, stops_all: true }) => {
                     self.members[index].resting = Some(block.reason);
-                    self.primary_out += usize::from(tier == 0 && is_out(block.reason));
+                    self.primaries_out += usize::from(tier == 0 && is_out(block.reason));
+                    self.timed_primaries += usize::from(tier == 0 && block.until.is_some());
                     block.until.into_iter().for_each(|until| self.timed.set(index, until));
                 }
                 Some(Obstacle { block, stops_all: false }) => {

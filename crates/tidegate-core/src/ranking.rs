@@ -47,17 +47,18 @@ impl<R: Ord + Copy> Ranking<R> {
         }
     }
 
-    /// Takes out an id, if it is there.
-    pub fn remove(&mut self, id: usize) {
+    /// Takes out an id, and returns whether it was there.
+    pub fn remove(&mut self, id: usize) -> bool {
         let at = self.position.get_mut(id).map_or(ABSENT, |at| std::mem::replace(at, ABSENT));
         if at == ABSENT {
-            return;
+            return false;
         }
         self.heap.swap_remove(at);
         if let Some((_, moved)) = self.heap.get(at) {
             self.position[*moved] = at;
             self.sift(at);
         }
+        true
     }
 
     fn sift(&mut self, mut at: usize) {

@@ -27,7 +27,7 @@ use crate::{
 /// A gate and all those within it or beside it, which have one engine and one lock.
 pub(crate) struct GateTree {
     state: Mutex<State>,
-    /// The instant before the engine's time 1.
+    /// The engine's time is the nanoseconds since this, plus one: zero marks a hold as untimed.
     epoch: Instant,
     /// The gate that the tree was made for. Only it has a fast path, and only while it is alone.
     first: OnceLock<Weak<Handle>>,
@@ -64,8 +64,7 @@ impl GateTree {
         self.locked(sync::lock(&self.state))
     }
 
-    /// Whoever has work to do on `state` first does it before this: a `Locked` that is moved after
-    /// it has been used is copied through memory, which stalls the processor.
+    /// Finish changing `state` before wrapping it: moving a `Locked` that has been used is slow.
     #[inline(always)]
     fn locked<'a>(&'a self, state: MutexGuard<'a, State>) -> Locked<'a> {
         Locked { tree: self, borrower: None, state, to_wake: WakeList::default() }
@@ -81,7 +80,7 @@ impl Wake for Ring {
         // Dropped after the lock, which dropping a last handle takes.
         let first = tree.first.get().and_then(Weak::upgrade);
         let mut engine = tree.lock();
-        let rung = engine.state.timer.take_rung();
+        let rung = engine.state.timer.take_rung_time();
         first.iter().for_each(|first| first.call_in_loan(&mut engine));
         // With no handle left, whoever is dropping the last one calls the loan in.
         if !engine.is_lent() {
@@ -101,7 +100,8 @@ pub(crate) struct Core {
     pub attachment: OnceLock<Box<dyn Any + Send + Sync>>,
     pub warnings: Warnings,
     is_first: bool,
-    /// A copy of the setting, or 0, for spawning to read without the lock.
+    /// How long one poll of a task may take before it counts as a stall, in nanoseconds, or 0 if
+    /// that is not watched. It is a copy of the setting, for tasks to read without the lock.
     watch_stalls: AtomicU64,
     /// A gate keeps the one that it is within open.
     outer: Option<Arc<Handle>>,
@@ -158,6 +158,7 @@ impl Handle {
         Self::of_level(tree, level, name, watch_stalls, outer)
     }
 
+    /// See `Gate::part`: a part that `expects_quotas` starts slowly until an answer has stated them.
     pub fn part_of(whole: &Arc<Self>, expects_quotas: bool) -> Arc<Self> {
         let level = whole.lock().add_part(whole.level, expects_quotas);
         let (tree, name) = (whole.tree.clone(), whole.name.clone());
@@ -245,7 +246,8 @@ impl GateRef {
         }
     }
 
-    /// As `lock_at`, unless `weight` is given and can be had from the fast path after all.
+    /// As `lock_at`, unless `weight` is given and can be had from the fast path after all. The
+    /// `Err` is then the reference that was taken with those slots.
     ///
     /// Whoever held the lock may have lent slots on leaving. Without this second try, two threads
     /// could go on sending each other to the lock.

@@ -1,5 +1,7 @@
 //! Starting the waiters whose turn it is.
 //!
+//! A level whose state has changed is *marked*: put in `changed`.
+//!
 //! `dispatch` *reviews* the marked levels, innermost first. A review finds the waiter whose turn it
 //! is and, if the level has room for it, offers it to the level outside, which is marked in turn.
 //! The outermost level starts it. So a grant costs as much as the tree is deep, however many gates
@@ -56,6 +58,7 @@ impl Dispatcher {
         } else if offer.is_some() {
             self.ready.push(id);
         }
+        // A suspect's slots may all be held by calls that are waiting for calls of their own.
         if self.nested.could_hold(tree[id].in_flight()) && self.suspects.last() != Some(&id) {
             self.suspects.push(id);
         }
@@ -71,6 +74,7 @@ impl Dispatcher {
         let mut best = claim(&self.reviews, first);
         while let Some(other) = self.ready.pop() {
             best = best.into_iter().chain(claim(&self.reviews, other)).min();
+            // Both are reviewed again, since the winner may take the other's member.
             self.mark(tree, first);
             self.mark(tree, other);
         }
@@ -124,6 +128,7 @@ impl Dispatcher {
         let (now, mut skips) = (self.now, 0);
         loop {
             let level = &tree[id];
+            // While callers are giving up, a lane too long to be served in time goes newest first.
             let newest_first = level.is_newest_first(now) && !level.head_keeps_up();
             let head = level.queue.head(newest_first)?;
             let Waiter { level: asked, call, arrived, expires, .. } = self.waiters[head.ticket];
@@ -148,6 +153,7 @@ impl Dispatcher {
                 && skips < MOST_SKIPS.min(tree[id].queue.lanes_in_rotation() - 1)
                 && tree[id].should_miss_turn(&call, now - arrived)
             {
+                // Its caller is about to give up, or its key already has its part of the slots.
                 skips += 1;
                 tree[id].queue.send_back(head.lane);
             } else {
@@ -165,7 +171,8 @@ impl Dispatcher {
         if id != outermost && tree.blocked_by(now, id, &call).is_some() {
             return self.mark(tree, id);
         }
-        // It would be started only to be thrown away. A call that did not wait is never guessed at.
+        // Its deadline is nearer than even a quick call takes, so it would run for nothing. A call
+        // that did not wait is always given its chance.
         if waited && deadline != NEVER && deadline.saturating_sub(now) <= tree[id].lengths.quick() {
             return self.refuse(tree, ticket, id, Reason::Deadline);
         }

@@ -1,12 +1,12 @@
 //! Fair shares: the lane that has used least of whatever is scarce goes next.
 //!
 //! This is self-clocked fair queueing, which the Virtual Token Counter applies to tokens. Each lane
-//! has a *mark*: what it has used, in average calls, over its share. Lanes are served in the order
+//! has a *mark*: what it has used, in average calls, divided by its key's weight. Lanes go in the order
 //! of the marks that their next calls would take them to. A call is charged an estimate when it
-//! starts, and corrected when it ends or is settled.
+//! starts, and corrected when it ends or its real cost is reported.
 //!
 //! A lane that joins starts no lower than the mark last served at its priority, so being idle earns
-//! no credit, while a debt stays until the others have caught up. Nothing is kept once the queue
+//! no credit, while a debt stays until the others have caught up. No mark is kept once the queue
 //! has emptied, and a gate that has no keys does none of this.
 
 use foldhash::HashMap;
@@ -17,7 +17,7 @@ use crate::{
     time::{MILLISECOND, Nanos},
 };
 
-/// The average call is that of about this many.
+/// The moving average of what a call uses covers about this many calls.
 const AVERAGE_OF: u32 = 256;
 /// Differences between calls shorter than this are noise.
 const SHORTEST_CALL: Nanos = MILLISECOND;
@@ -27,9 +27,12 @@ const FEWEST_TO_SWEEP: usize = 1024;
 /// What has last held up a gate's waiters.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Scarce {
+    /// The limit, so a call uses its weight times its length.
     #[default]
     SlotTime,
+    /// A rate of starts, so every call uses the same.
     Starts,
+    /// A rate of cost, such as tokens.
     Cost,
 }
 
@@ -41,6 +44,8 @@ struct Account {
     /// Its running calls that were charged for slot time, and how much in all.
     running: u32,
     charged: f64,
+    /// The estimated cost that it has been charged for, of calls that have not been settled.
+    unsettled: u64,
 }
 
 impl Account {
@@ -69,8 +74,7 @@ pub(super) struct Shares {
     accounts: HashMap<LaneId, Account>,
     /// The mark last served, for each priority.
     served: HashMap<i32, f64>,
-    kept: usize,
-    scarce: Scarce,
+    accounts_after_sweep: usize,
     slot_time: Average,
     cost: Average,
 }
@@ -91,14 +95,16 @@ impl Shares {
     /// A lane is opened, or is sent to the back.
     pub fn join(&mut self, lane: LaneId, share: Option<f32>) -> f64 {
         let mark = self.floor(lane);
-        let new = Account { mark, share: 1.0, estimate: 1.0, running: 0, charged: 0.0 };
+        let new =
+            Account { mark, share: 1.0, estimate: 1.0, running: 0, charged: 0.0, unsettled: 0 };
         let account = self.accounts.entry(lane).or_insert(new);
         account.share = share.map_or(account.share, f64::from);
         account.mark = account.mark.max(mark);
         account.next_mark()
     }
 
-    /// A lane that was parked loses what credit it gained meanwhile, but keeps its next turn.
+    /// A lane that was set aside while its key could not run loses the credit that it gained
+    /// meanwhile, but keeps its next turn.
     pub fn rejoin(&mut self, lane: LaneId) -> Option<f64> {
         let floor = self.floor(lane);
         let account = self.accounts.get_mut(&lane)?;
@@ -111,14 +117,16 @@ impl Shares {
         let account = self.accounts.get_mut(&lane)?;
         let served = self.served.entry(lane.priority).or_default();
         *served = served.max(account.next_mark());
-        self.scarce = scarce;
         match scarce {
             Scarce::SlotTime => {
                 account.running += 1;
                 account.charged += account.estimate;
             }
             Scarce::Starts => account.estimate = 1.0,
-            Scarce::Cost => account.estimate = self.cost.weigh(call.cost.max(1) as f64),
+            Scarce::Cost => {
+                account.estimate = self.cost.weigh(call.cost.max(1) as f64);
+                account.unsettled = account.unsettled.saturating_add(call.cost);
+            }
         }
         account.share = call.share.into();
         account.mark = account.next_mark();
@@ -137,14 +145,16 @@ impl Shares {
     }
 
     pub fn settled(&mut self, lane: LaneId, hold: &Hold, actual: u64) -> Option<f64> {
-        let account = self.accounts.get_mut(&lane).filter(|_| self.scarce == Scarce::Cost)?;
+        let account = self.accounts.get_mut(&lane).filter(|account| account.unsettled > 0)?;
+        // A call that started while something else was scarce has paid no cost to correct.
+        account.unsettled = account.unsettled.checked_sub(hold.cost)?;
         account.mark += (actual as f64 - hold.cost as f64) / self.cost.value / account.share;
         Some(account.next_mark())
     }
 
     /// Now and then, forgets the accounts that have no lane and no debt.
     pub fn sweep(&mut self, has_lane: impl Fn(LaneId) -> bool) {
-        if self.accounts.len() >= 2 * self.kept + FEWEST_TO_SWEEP {
+        if self.accounts.len() >= 2 * self.accounts_after_sweep + FEWEST_TO_SWEEP {
             let mut served = HashMap::default();
             self.accounts.keys().filter(|lane| has_lane(**lane)).for_each(|lane| {
                 served.insert(lane.priority, self.floor(*lane));
@@ -153,7 +163,7 @@ impl Shares {
                 has_lane(*lane)
                     || served.get(&lane.priority).is_some_and(|floor| account.mark > *floor)
             });
-            (self.served, self.kept) = (served, self.accounts.len());
+            (self.served, self.accounts_after_sweep) = (served, self.accounts.len());
         }
     }
 
@@ -163,6 +173,6 @@ impl Shares {
         // Clearing takes as long as the map is large.
         self.accounts.shrink_to(16);
         self.served.clear();
-        self.kept = 0;
+        self.accounts_after_sweep = 0;
     }
 }

@@ -93,7 +93,7 @@ impl Job {
         let mut state = self.lock();
         let (hold, elapsed) = (state.slot.as_ref().map(|it| *it.hold()), state.since.elapsed());
         let Some(watchdog) = &mut state.watchdog else { return };
-        let age = watchdog.timer.take_rung().max(nanos(elapsed));
+        let age = watchdog.timer.take_rung_time().max(nanos(elapsed));
         let is_timed_out = watchdog.abort_at <= age;
         if is_timed_out {
             watchdog.abort_at = NEVER;

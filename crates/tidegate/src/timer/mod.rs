@@ -44,7 +44,7 @@ struct PausedAlarm {
 }
 
 impl GateTimer {
-    /// `ring` is woken when a time has come, and must then call `take_rung`.
+    /// `ring` is woken when a time has come, and must then call `take_rung_time`.
     pub fn new(ring: Waker) -> Self {
         let real = Alarm::new(ring.clone());
         Self { ring, real, real_at: NEVER, real_caller: None, paused: Vec::new() }
@@ -95,7 +95,7 @@ impl GateTimer {
     ///
     /// The engine takes their word for it, so that a wait ends even where another runtime's paused
     /// clock has taken the engine's time ahead of this one.
-    pub fn take_rung(&mut self) -> Nanos {
+    pub fn take_rung_time(&mut self) -> Nanos {
         let mut rung = 0;
         if self.real_at != NEVER && !self.real.is_set() {
             rung = std::mem::replace(&mut self.real_at, NEVER);
