@@ -4,7 +4,8 @@ use crate::{
     call::{Call, Hold, Load, Signal},
     constraint::{
         Block, Constraint, Context, breaker::Breaker, bytes::ByteBudget, key_rates::KeyRates,
-        keys::KeyLimits, pause::GatePause, quota::Quotas, rates::Rates, slots::Slots,
+        keys::KeyLimits, member_quotas::MemberQuotas, pause::GatePause, quota::Quotas,
+        rates::Rates, slots::Slots,
     },
     rejected::Reason,
     settings::Rules,
@@ -49,6 +50,7 @@ constraints! {
     rates: Rates,
     ; optional
     quotas: Quotas,
+    member_quotas: MemberQuotas,
     supply: Supply,
     direct: DirectSupply,
 }

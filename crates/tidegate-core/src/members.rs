@@ -96,6 +96,10 @@ impl Members {
         self.members.iter().map(|member| member.level)
     }
 
+    pub fn level(&self, index: usize) -> LevelId {
+        self.members[index].level
+    }
+
     /// The sum of the members' limits.
     pub fn capacity(&self) -> usize {
         self.capacity

@@ -12,8 +12,9 @@ use crate::{
     call::{Call, LevelId},
     constraint::Block,
     level::Level,
-    members::{Members, PoolRules},
-    time::Nanos,
+    members::{Members, Obstacle, PoolRules},
+    rejected::Reason,
+    time::{MILLISECOND, Nanos},
 };
 
 struct Node {
@@ -147,6 +148,38 @@ impl Tree {
         self.find_on_path(id, |it| {
             it.key_blocked_by(now, call).or_else(|| it.blocked_by(now, call))
         })
+    }
+
+    /// The pool at or around this level, if its members all stop this call for a time and some of
+    /// them would take other calls. The call must then step aside, or it would hold those up.
+    #[inline(always)]
+    pub fn set_aside_by_members(
+        &mut self,
+        now: Nanos,
+        id: LevelId,
+        call: &Call,
+    ) -> Option<(LevelId, Block)> {
+        let pool = self.pool(id)?;
+        Some((pool, self.block_of_members(now, pool, call)?))
+    }
+
+    #[inline(never)]
+    fn block_of_members(&mut self, now: Nanos, pool: LevelId, call: &Call) -> Option<Block> {
+        // Nothing wakes such a call when a member comes back or joins, so it looks again this often.
+        let (mut until, mut reason) = (now.saturating_add(250 * MILLISECOND), None);
+        let count = self[pool].members.as_ref()?.levels().len();
+        for index in 0..count {
+            let member = self[pool].members.as_ref()?.level(index);
+            let Obstacle { block, stops_all } = self[member].obstacle(now, call)?;
+            if block.reason != Reason::Unavailable {
+                until = until.min(block.until?);
+            }
+            // It is a pause only if that is all that singles the call out.
+            if !stops_all && reason.is_none_or(|it| it == Reason::Paused) {
+                reason = Some(block.reason);
+            }
+        }
+        Some(Block::until(reason?, until))
     }
 
     /// The pool that this level is, or is within.

@@ -49,7 +49,7 @@ impl ModelCall {
 
     /// For a call that may go to any of several accounts, whose quotas must not be taken for one.
     #[must_use]
-    pub fn without_quotas(self) -> Self {
+    pub(crate) fn without_quotas(self) -> Self {
         Self { learns_quotas: false, shares_quota: false, ..self }
     }
 
@@ -63,6 +63,11 @@ impl ModelCall {
     pub fn request(&self) -> Request {
         let output = if self.prompt.api == Api::Anthropic { self.estimate.output } else { 0 };
         self.model.part.request().cost(self.cost).output(output).kind(self.model.kind)
+    }
+
+    /// The [kind](Request::kind) of its request, which stands for its model.
+    pub fn kind(&self) -> tidegate::Key {
+        self.model.kind
     }
 
     /// The length of its body, for a sender that counts it among the gate's [bytes](Request::bytes).

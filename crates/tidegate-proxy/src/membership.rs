@@ -54,6 +54,10 @@ impl<D> Membership<D> {
     ) -> Arc<Self> {
         let ready = |(index, member): (usize, &Member)| {
             let is_foreign = index >= listed.primary.len() && !listed.fallback_credentials;
+            if route.gate.is_some() {
+                // Callers who bring their own credentials have their own quotas.
+                member.gate.learn_quotas_as_member(!route.adds_credential && !is_foreign);
+            }
             Arc::new(PoolMember {
                 to: prepare(route_to(member, route, is_foreign)),
                 tag: format!("{:016x}", Key::from(member.gate.name()).to_bits()),

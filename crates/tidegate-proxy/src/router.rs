@@ -226,7 +226,6 @@ impl Destination {
         let models = self.models.as_ref().filter(|_| prompt.body_bytes <= self.most_read)?;
         let credential = upstream_credential(&self.route, &head.uri, &head.headers);
         let call = models.call(prompt, Account::new(self.upstream_key, credential));
-        let call = if self.members.is_some() { call.without_quotas() } else { call };
         let has_tenants = self.route.tenants.iter().next().is_some();
         let tenant =
             has_tenants.then(|| caller::tenant_and_key(&self.route, &head.uri, &head.headers).0);

@@ -1,6 +1,8 @@
 //! Parts of a gate, which learn the dependency's quotas.
 
-use tidegate_core::{Quota, QuotaReading};
+use std::time::Duration;
+
+use tidegate_core::{Key, Quota, QuotaReading, nanos};
 
 use crate::{gate::Gate, permit::Permit, shared::Handle};
 
@@ -15,7 +17,22 @@ impl Gate {
         Self(Handle::part_of(&self.0, expects_quotas))
     }
 
-    /// The quotas that this [`part`](Self::part) has learned.
+    /// Has this member of a [`Pool`](crate::Pool) learn the quotas of its own calls, for each
+    /// [`kind`](crate::Request::kind), from [`Permit::read_quotas`]. Two members may be two accounts,
+    /// whose quotas the pool's parts would take for one. If it `is_per_key`, so may two keys.
+    pub fn learn_quotas_as_member(&self, is_per_key: bool) {
+        let core = self.core();
+        core.lock().learn_member_quotas(core.level, is_per_key);
+    }
+
+    /// Pauses one kind of call at a member that [learns quotas](Self::learn_quotas_as_member), for
+    /// `key` if it does so for each key. Any other gate pauses that key, or else all its calls.
+    pub fn pause_kind_for(&self, kind: Key, key: Option<Key>, length: Duration) {
+        let core = self.core();
+        core.lock().pause_kind(core.level, kind, key, nanos(length));
+    }
+
+    /// The quotas that this [`part`](Self::part) or member has learned.
     pub fn quotas(&self) -> Vec<Quota> {
         let core = self.core();
         core.lock().quotas(core.level)

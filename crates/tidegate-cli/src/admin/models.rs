@@ -42,7 +42,7 @@ struct ModelStatus {
 }
 
 #[derive(Serialize)]
-struct QuotaStatus {
+pub(super) struct QuotaStatus {
     limit: u64,
     period_ms: u128,
     remaining: u64,
@@ -62,11 +62,14 @@ impl From<&ModelsStats> for ModelCalls {
     }
 }
 
+/// A quota's unit and figures.
+pub(super) fn quota_status(quota: &Quota) -> (&'static str, QuotaStatus) {
+    let &Quota { measure, limit, period, remaining, used_by_others, .. } = quota;
+    let (period_ms, used_by_others) = (period.as_millis(), hundredths(used_by_others));
+    (unit(measure), QuotaStatus { limit, period_ms, remaining, used_by_others })
+}
+
 fn model_status(stats: &ModelStats) -> ModelStatus {
-    let quota = |&Quota { measure, limit, period, remaining, used_by_others, .. }| {
-        let (period_ms, used_by_others) = (period.as_millis(), hundredths(used_by_others));
-        (unit(measure), QuotaStatus { limit, period_ms, remaining, used_by_others })
-    };
     ModelStatus {
         model: stats.model.clone(),
         account: stats.account,
@@ -74,7 +77,7 @@ fn model_status(stats: &ModelStats) -> ModelStatus {
         queued: stats.queued,
         paused_ms: stats.paused_for.map(|time| time.as_millis()),
         bytes_per_token: hundredths(stats.bytes_per_token),
-        quotas: stats.quotas.iter().map(quota).collect(),
+        quotas: stats.quotas.iter().map(quota_status).collect(),
     }
 }
 

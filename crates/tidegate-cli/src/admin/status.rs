@@ -7,7 +7,7 @@ use tidegate::{Holder, PolicyKind, Stats};
 
 use super::{
     Reloads, Sidecar,
-    models::{ModelCalls, TokenStatus},
+    models::{ModelCalls, QuotaStatus, TokenStatus, quota_status},
 };
 use crate::gates::{Gates, Listed};
 
@@ -35,6 +35,9 @@ struct GateStatus {
     withheld: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream: Option<String>,
+    /// What a member has learned, for all its models.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    quotas: Vec<MemberQuota>,
     policy: &'static str,
     adaptive: bool,
     queue: Option<usize>,
@@ -48,6 +51,13 @@ struct GateStatus {
     /// All waits added up, from which a reader of two answers has the mean wait between them.
     queue_delay_total_ms: f64,
     holders: Vec<Held>,
+}
+
+#[derive(Serialize)]
+struct MemberQuota {
+    unit: &'static str,
+    #[serde(flatten)]
+    status: QuotaStatus,
 }
 
 #[derive(Serialize)]
@@ -95,6 +105,12 @@ fn gate_status(Listed { gate, within, withheld, member }: Listed, gates: &Gates)
         within,
         withheld,
         upstream: member,
+        quotas: gate
+            .quotas()
+            .iter()
+            .map(quota_status)
+            .map(|(unit, status)| MemberQuota { unit, status })
+            .collect(),
         policy: settings.policy.unwrap_or(PolicyKind::Timeout).as_str(),
         adaptive: matches!(settings.limit, Some(tidegate::Limit::Adaptive { .. })),
         queue: settings.queue,

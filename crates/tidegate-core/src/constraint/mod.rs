@@ -8,6 +8,7 @@ pub(crate) mod breaker;
 pub(crate) mod bytes;
 pub(crate) mod key_rates;
 pub(crate) mod keys;
+pub(crate) mod member_quotas;
 mod pacer;
 pub(crate) mod pause;
 pub(crate) mod quota;

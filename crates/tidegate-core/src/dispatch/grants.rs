@@ -95,9 +95,12 @@ impl Dispatcher {
             return None;
         }
         let head = self.head(tree, id)?;
-        let (level, call) = (&mut tree[id], &self.waiters[head.ticket].call);
+        let call = &self.waiters[head.ticket].call;
+        // A part offers no call that the members' quotas stop, so that its pool's other parts go on.
+        let set_aside = tree.set_aside_by_members(self.now, id, call).filter(|(at, _)| *at != id);
+        let level = &mut tree[id];
         let has_cost = call.cost > 0;
-        let block = match level.blocked_by(self.now, call) {
+        let block = match level.blocked_by(self.now, call).or(set_aside.map(|(_, block)| block)) {
             Some(block) => block,
             None if level.members.is_none() => return Some(head),
             None => match self.choose_member(tree, id, head.ticket) {
@@ -132,11 +135,18 @@ impl Dispatcher {
             let newest_first = level.is_newest_first(now) && !level.head_keeps_up();
             let head = level.queue.head(newest_first)?;
             let Waiter { level: asked, call, arrived, expires, .. } = self.waiters[head.ticket];
+            let set_aside = tree.set_aside_by_members(now, asked, &call);
+            // A key that waits for a quota keeps its turn, or keys with smaller calls would starve it.
+            let paused = set_aside.filter(|(_, block)| block.reason == Reason::Paused);
             let key_block = call.key.and_then(|key| {
-                Some((key, tree.find_on_path(asked, |it| it.key_blocked_by(now, &call))?))
+                Some((
+                    key,
+                    tree.find_on_path(asked, |it| it.key_blocked_by(now, &call)).or(paused)?,
+                ))
             });
+            let is_withdrawn = set_aside.is_some_and(|(pool, _)| pool != asked);
 
-            if asked != id && (expires < now || key_block.is_some()) {
+            if asked != id && (expires < now || key_block.is_some() || is_withdrawn) {
                 // The offer is out of date. Its level is reviewed, and after that this one again.
                 self.mark(tree, asked);
                 return None;

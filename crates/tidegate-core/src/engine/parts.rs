@@ -8,9 +8,11 @@ use super::Engine;
 use crate::{
     call::{Hold, LevelId},
     constraint::{Constraint, quota::Quotas},
+    key::Key,
     queue::Position,
     quota::{Quota, QuotaReading},
     rejected::Reason,
+    time::{NEVER, Nanos},
 };
 
 impl Engine {
@@ -30,19 +32,42 @@ impl Engine {
         &mut self,
         id: LevelId,
         hold: &Hold,
-        readings: &[QuotaReading],
+        mut readings: &[QuotaReading],
         was_refused: bool,
     ) {
         let now = self.now();
+        if let Some(member) = hold.member
+            && let Some(quotas) = &mut self.tree[member].constraints.member_quotas
+        {
+            quotas.read(now, hold, std::mem::take(&mut readings), was_refused);
+            self.dispatcher.dispatch_from(&mut self.tree, member);
+        }
         if let Some(quotas) = &mut self.tree[id].constraints.quotas {
             quotas.read(now, hold, readings, was_refused);
             self.dispatcher.dispatch_from(&mut self.tree, id);
         }
     }
 
-    /// The quotas that a part has learned.
+    /// Has a pool's member learn the quotas of its own calls, in place of the pool's parts.
+    pub fn learn_member_quotas(&mut self, id: LevelId, is_per_key: bool) {
+        self.tree[id].constraints.member_quotas.get_or_insert_default().is_per_key = is_per_key;
+    }
+
+    /// Pauses one kind of call at a member that learns quotas, or else the key or the whole member.
+    pub fn pause_kind(&mut self, id: LevelId, kind: Key, key: Option<Key>, length: Nanos) {
+        let until = self.now().saturating_add(length).min(NEVER - 1);
+        let quotas = self.tree[id].constraints.member_quotas.as_mut();
+        match quotas.is_some_and(|quotas| quotas.pause(kind, key, until)) {
+            true => self.dispatcher.dispatch_from(&mut self.tree, id),
+            false => self.pause(id, key, length),
+        }
+    }
+
+    /// The quotas that a part or a member has learned.
     pub fn quotas(&self, id: LevelId) -> Vec<Quota> {
-        self.tree[id].constraints.quotas.as_ref().map(|it| it.list(self.now())).unwrap_or_default()
+        let (now, constraints) = (self.now(), &self.tree[id].constraints);
+        let as_member = constraints.member_quotas.iter().flat_map(|it| it.list(now));
+        constraints.quotas.iter().flat_map(|it| it.list(now)).chain(as_member).collect()
     }
 
     /// Passes a gate's new rules on to its parts.

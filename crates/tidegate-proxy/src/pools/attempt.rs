@@ -5,6 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use http::{Request, Response, StatusCode};
 use tidegate::{Key, Signal};
 use tidegate_http::{Pause, Unseen, Wire, signal_of_head};
+use tidegate_llm::ModelCall;
 use tokio::time::Instant;
 
 use super::{Member, Members, recording::Recording};
@@ -67,6 +68,8 @@ pub(super) async fn send<F: Future<Output = Result<Response<Body>, Infallible>>>
     // A refusal is about the credential that the member saw.
     let is_callers_own = !route.adds_credential && !member.is_foreign;
     let key = is_callers_own.then(|| Caller::of(route, request.uri(), request.headers()).key);
+    let quota =
+        QuotaOwner { key: key.flatten(), model: request.extensions().get().map(ModelCall::kind) };
     if member.is_foreign {
         credential::remove_all(&mut request);
         if let KeySource::Header(name) = &route.key {
@@ -85,20 +88,31 @@ pub(super) async fn send<F: Future<Output = Result<Response<Body>, Infallible>>>
     unanswered.end(&response);
     let mut again = None;
     if signal_of_head(&response) != Signal::Success {
-        judge(member, &mut response, key.flatten(), attempts);
+        judge(member, &mut response, quota, attempts);
         again = attempts.after(&response).and_then(|left| Some((recording?.rewind()?, left)));
     }
     Outcome { response, again }
 }
 
+/// Whose quota at a member a call draws on.
+#[derive(Clone, Copy)]
+struct QuotaOwner {
+    /// The caller's, if the member saw the caller's own credential.
+    key: Option<Key>,
+    model: Option<Key>,
+}
+
 /// Pauses the member in place of the whole pool, and leaves the signal that its breaker is to get.
-/// `key` is the caller's, if the member saw the caller's own credential.
 #[cold]
-fn judge(member: &Member, response: &mut Response<Body>, key: Option<Key>, attempts: Attempts) {
+fn judge(member: &Member, response: &mut Response<Body>, quota: QuotaOwner, attempts: Attempts) {
     let (gate, is_refusal) = (&member.settings.gate, attempts.is_refusal(response));
     let status = response.status();
-    match (response.extensions_mut().remove::<Pause>(), key) {
-        (Some(pause), Some(key)) if !pause.is_for_gate() => gate.pause_key_for(key, pause.length()),
+    match (response.extensions_mut().remove::<Pause>(), quota) {
+        (Some(pause), _) if pause.is_for_gate() => gate.pause_for(pause.length()),
+        (Some(pause), QuotaOwner { key, model: Some(model) }) => {
+            gate.pause_kind_for(model, key, pause.length())
+        }
+        (Some(pause), QuotaOwner { key: Some(key), .. }) => gate.pause_key_for(key, pause.length()),
         (Some(pause), _) => gate.pause_for(pause.length()),
         (None, _) if is_refusal && status.is_server_error() && attempts.left > 0 => {
             gate.pause_for(REST_AFTER_REFUSAL);

@@ -72,3 +72,55 @@ async fn a_stated_cost_rate_is_charged_what_calls_really_use() {
     assert_eq!(statuses, [200, 200, 200, 429], "each is estimated at 1, and uses 42");
     assert_eq!(get(address, "/v1/models").await.status, 200, "other calls cost nothing");
 }
+
+/// A pool of two keys for an API.
+fn two_keys(first: &str, second: &str) -> String {
+    format!(
+        "gates.api = {{ limit = 8, max_wait = '1h' }}
+        upstreams.a = {{ url = '{first}', set_headers.Authorization = 'Bearer a' }}
+        upstreams.b = {{ url = '{second}', set_headers.Authorization = 'Bearer b' }}
+        routes = [{{ upstream = ['a', 'b'], gate = 'api' }}]"
+    )
+}
+
+#[tokio::test]
+async fn each_member_of_a_pool_learns_its_own_quotas_and_a_spent_model_holds_up_no_other() {
+    let poor = model_api(|call| with_quota(if call["model"] == "free" { 600 } else { 0 })).await;
+    let rich = model_api(|call| with_quota(if call["model"] == "spent" { 0 } else { 600 })).await;
+    let (proxy, address) = ConfigFile::new(two_keys(&poor.url(), &rich.url())).proxy(&[]).await;
+    let small = |model| send(address, post(CHAT, "k", json!({"model": model, "max_tokens": 100})));
+    for _ in 0..4 {
+        assert_eq!(small("half").await.status, 200);
+    }
+    assert_eq!([&poor, &rich].map(|api| api.seen().paths.len()), [1, 3]);
+    let learned = &proxy.gate("upstream/a").await["quotas"][0];
+    assert_eq!([&learned["unit"], &learned["limit"]], [&json!("tokens"), &json!(600)]);
+
+    for _ in 0..2 {
+        assert_eq!(chat(address, "k", "spent").await.status, 200);
+    }
+    let _waiting = tokio::spawn(chat(address, "k", "spent"));
+    proxy.until("api", |gate| gate["queued"] == 1).await;
+    for _ in 0..3 {
+        assert_eq!(small("free").await.status, 200);
+    }
+    assert_eq!(proxy.gate("api").await["queued"], 1);
+}
+
+#[tokio::test]
+async fn a_429_from_a_member_pauses_only_that_model_there() {
+    let refuses_large = model_api(|call| match call["model"].as_str() {
+        Some("large") => Response::builder().status(429).header("retry-after", 60),
+        _ => Response::builder(),
+    })
+    .await;
+    let other = model_api(|_| Response::builder()).await;
+    let (_proxy, address) =
+        ConfigFile::new(two_keys(&refuses_large.url(), &other.url())).proxy(&[]).await;
+    for (model, calls_there) in [("large", 1), ("small", 3)] {
+        for _ in 0..4 {
+            assert_eq!(chat(address, "k", model).await.status, 200);
+        }
+        assert_eq!(refuses_large.seen().paths.len(), calls_there);
+    }
+}

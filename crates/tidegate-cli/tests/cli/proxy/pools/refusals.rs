@@ -88,3 +88,21 @@ async fn a_call_that_three_members_refuse_gets_the_last_refusal() {
     assert_eq!((reply.status, reply.header("retry-after")), (429, "7"));
     assert_eq!(members.iter().map(|member| member.seen().paths.len()).sum::<usize>(), 3);
 }
+
+#[tokio::test]
+async fn a_caller_that_every_member_has_paused_holds_up_no_other() {
+    let member = Dependency::with(|request, _call| async move {
+        let status = if request.headers()["x-api-key"] == "greedy" { 429 } else { 200 };
+        Response::builder().status(status).header("retry-after", "60").body(full("")).unwrap()
+    })
+    .await;
+    let (proxy, address) = pool_of(&[member.url()], "--upstream-limit 2 --max-wait 1h").await;
+    let call = |key| send(address, with("/", &[("x-api-key", key)]));
+    assert_eq!(call("greedy").await.status, 429);
+    let _paused = tokio::spawn(call("greedy"));
+    holds(&proxy, 0, 1).await;
+    for _ in 0..3 {
+        assert_eq!(call("modest").await.status, 200);
+    }
+    holds(&proxy, 0, 1).await;
+}
