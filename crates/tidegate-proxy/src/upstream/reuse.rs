@@ -6,8 +6,11 @@
 //!
 //! So a POST takes a connection only if an earlier one, after the same kind of answer, was seen to
 //! stay open for clearly longer than this one has been idle. That evidence comes from watching idle
-//! connections, and puts no call at risk. If a call is lost all the same, no connection that is
-//! half as old, or older, is used after that kind of answer again.
+//! connections, and puts no call at risk.
+//!
+//! If a call is lost all the same, POSTs never again take a connection that is half as old or older
+//! after that kind of answer. If the lost call's connection was under half a second old, they take
+//! none at all. The pool forgets this, with everything else here, when the server restarts.
 
 use std::time::Duration;
 
@@ -18,7 +21,7 @@ static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
 /// How long before a server's close a request must leave us: time for a busy server to get to it.
 const MARGIN: Duration = Duration::from_millis(250);
-/// The most sightings of an open connection that it takes to outweigh prompt closes.
+/// The most connections that must stay open to outweigh those that were closed at once.
 const MOST_DOUBT: u8 = 4;
 
 /// The kinds of answer after which servers behave differently.
@@ -32,12 +35,13 @@ pub(super) enum AnswerKind {
 /// What is known of one idle connection.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Idle {
+    /// When its last answer ended. The pool sets this as it takes the connection back.
     pub since: Instant,
     after: AnswerKind,
     /// The server's own `Keep-Alive: timeout`, in seconds.
     stated_timeout: Option<u32>,
     /// Its age when it was last seen open.
-    open_at: Duration,
+    age_seen_open: Duration,
     /// How long connecting took, which is at least a round trip.
     round_trip: Duration,
 }
@@ -45,17 +49,17 @@ pub(super) struct Idle {
 impl Idle {
     pub fn new(round_trip: Duration) -> Self {
         let (since, after) = (Instant::now(), AnswerKind::Sized);
-        Self { since, after, stated_timeout: None, open_at: Duration::ZERO, round_trip }
+        Self { since, after, stated_timeout: None, age_seen_open: Duration::ZERO, round_trip }
     }
 
     /// Notes the head of the answer after which the connection will next be idle.
-    pub fn follow(&mut self, status: StatusCode, headers: &HeaderMap, is_sized: bool) {
+    pub fn note_answer(&mut self, status: StatusCode, headers: &HeaderMap, is_sized: bool) {
         self.after = match (status.as_u16(), is_sized) {
             (_, false) => AnswerKind::Streamed,
             (400.., true) => AnswerKind::Error,
             (_, true) => AnswerKind::Sized,
         };
-        self.open_at = Duration::ZERO;
+        self.age_seen_open = Duration::ZERO;
         // Some servers state it only in a connection's first answer.
         self.stated_timeout = stated_timeout(headers).or(self.stated_timeout);
     }
@@ -95,8 +99,8 @@ pub(super) struct ReusePolicy([Evidence; 3]);
 struct Evidence {
     /// The greatest age at which a connection was open, unless a younger one has closed since.
     stays_open_for: Duration,
-    /// The sightings of an open connection that are still needed to outweigh prompt closes. A
-    /// server that always closes can be late with it once.
+    /// How many more connections must stay open before any counts as evidence, after some were
+    /// closed at once. A server that always closes can be late with it now and then.
     doubt: u8,
     /// The age from which no connection is used, because a call was lost.
     forbidden_from: Option<Duration>,
@@ -108,7 +112,8 @@ impl ReusePolicy {
         &mut self.0[idle.after as usize]
     }
 
-    /// Whether a call that cannot be repeated may be sent on this connection now.
+    /// Whether a call that cannot be repeated may be sent on this connection now, by what
+    /// has been seen. For the timeout that the server stated, ask [`Idle::has_expired`] as well.
     pub fn is_safe(&self, idle: &Idle, now: Instant) -> bool {
         let proven = self.0[idle.after as usize].stays_open_for;
         idle.age_on_arrival(now - idle.since) <= proven && !self.is_forbidden(idle, now)
@@ -119,19 +124,20 @@ impl ReusePolicy {
     }
 
     pub fn saw_open(&mut self, idle: &mut Idle, now: Instant) {
-        idle.open_at = now - idle.since;
+        let before = std::mem::replace(&mut idle.age_seen_open, now - idle.since);
         let evidence = self.evidence(idle);
         if evidence.doubt == 0 {
-            evidence.stays_open_for = evidence.stays_open_for.max(idle.open_at);
-        } else if idle.open_at >= MARGIN {
+            evidence.stays_open_for = evidence.stays_open_for.max(idle.age_seen_open);
+        } else if before < MARGIN && idle.age_seen_open >= MARGIN {
+            // Once for each connection, however often it is looked at.
             evidence.doubt -= 1;
         }
     }
 
     pub fn saw_closed(&mut self, idle: &Idle) {
         let evidence = self.evidence(idle);
-        evidence.stays_open_for = evidence.stays_open_for.min(idle.open_at);
-        if idle.open_at < MARGIN {
+        evidence.stays_open_for = evidence.stays_open_for.min(idle.age_seen_open);
+        if idle.age_seen_open < MARGIN {
             evidence.doubt = (evidence.doubt + 2).min(MOST_DOUBT);
         }
     }
@@ -192,10 +198,11 @@ mod tests {
     }
 
     #[test]
-    fn one_late_close_does_not_outweigh_prompt_ones() {
+    fn one_late_close_does_not_outweigh_those_that_came_at_once() {
         let (mut policy, streamed) = (ReusePolicy::default(), idle(AnswerKind::Streamed));
         policy.saw_closed(&streamed);
-        for is_safe in [false, false, true] {
+        [300, 400, 500].into_iter().fold(streamed, |late, ms| see_open(&mut policy, late, ms));
+        for is_safe in [false, true] {
             see_open(&mut policy, streamed, 500);
             assert_eq!(policy.is_safe(&streamed, at(&streamed, 0)), is_safe);
         }

@@ -129,11 +129,11 @@ async fn a_caller_that_reads_slowly_but_steadily_keeps_its_answer() {
 async fn a_body_that_trickles_loses_its_slot_and_one_that_is_only_slow_does_not() {
     let upload = async |flags: &str, piece: usize| {
         let dependency = flooding().await;
-        let flags = format!("--limit 1 --stall-timeout 2s {flags}");
+        let flags = format!("--limit 1 --stall-timeout 4s {flags}");
         let (proxy, address) = Tidegate::proxy(&dependency.url(), &flags).await;
         let (mut caller, mut pace) =
-            (Peer::post(address, "/", 40 * piece).await, interval(Duration::from_millis(100)));
-        for _ in 0..40 {
+            (Peer::post(address, "/", 70 * piece).await, interval(Duration::from_millis(100)));
+        for _ in 0..70 {
             pace.tick().await;
             let _ = caller.stream.write_all(&vec![b'x'; piece]).await;
         }

@@ -202,3 +202,19 @@ async fn a_cold_burst_is_served_by_an_upstream_that_allows_few_streams() {
     });
     assert!(calls.await.unwrap().iter().all(|reply| reply.status == 200));
 }
+
+#[tokio::test]
+async fn a_call_that_is_given_up_has_its_stream_reset_even_in_mid_upload() {
+    let upstream = Listener::bind().await;
+    let flags = "--limit 1 --upstream-http 2 --call-timeout 1s";
+    let (proxy, address) = Tidegate::proxy(&upstream.url(), flags).await;
+    // The server never reads, so most of the body is never sent. The reset must get past that.
+    let mut http2 = Http2::connect(address).await;
+    let _caller = http2.post("/", full(pattern(1 << 20)));
+    let mut connection = h2::server::handshake(upstream.accept().await.stream).await.unwrap();
+    let (_request, mut respond) = connection.accept().await.unwrap().unwrap();
+    tokio::spawn(async move { while connection.accept().await.is_some() {} });
+    let reset = soon("a reset", std::future::poll_fn(|cx| respond.poll_reset(cx))).await;
+    assert_eq!(reset.unwrap(), h2::Reason::CANCEL);
+    assert_eq!(holds(&proxy, 0, 0).await["released_unseen"], 1);
+}

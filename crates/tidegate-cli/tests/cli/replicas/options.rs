@@ -166,3 +166,23 @@ async fn a_tenants_limit_and_rate_hold_over_three_proxies() {
         assert_eq!((refused.status, refused.header("tidegate-reason")), (429, "rate_limited"));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn the_members_of_a_pool_hold_their_limits_over_replicas() {
+    let server = Server::start().await;
+    let (first, second) = (Dependency::start().await, Dependency::start().await);
+    let flags = format!("--upstream {} --upstream-limit 3 --lease 1s", second.url());
+    let mut replicas = Vec::new();
+    for _ in 0..2 {
+        let replica = Replica::start(&first, &server.url(), &flags).await;
+        replicas.push((replica.backlog("/sleep?30"), replica));
+    }
+    for (_, replica) in &replicas {
+        replica.process.until("test", |gate| gate["admitted"].as_u64() > Some(60)).await;
+    }
+    for member in [&first, &second] {
+        member.until(|seen| seen.peak >= 3).await;
+        assert_eq!(member.seen().peak, 3);
+    }
+}

@@ -231,7 +231,7 @@ impl Http1Connection {
             Driver::Task { silence: SilenceTimer::default(), _task: UploadTask::spawn(driven) }
         } else {
             let is_sized = response.body().size_hint().exact().is_some();
-            self.idle.follow(response.status(), response.headers(), is_sized);
+            self.idle.note_answer(response.status(), response.headers(), is_sized);
             Driver::Reader(self, keep)
         };
         response.map(|incoming| Download::body(incoming, driver, patience))
