@@ -5,9 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Response, request::Parts};
 use tidegate::{Gate, Order, Rejected, Request};
-use tower_layer::Layer;
 
-use crate::{GateService, Pauses};
+use crate::Pauses;
 
 type Classify = dyn Fn(&Parts, Request) -> Option<Request> + Send + Sync;
 type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
@@ -30,7 +29,7 @@ type Render = dyn Fn(&Rejected, &Parts) -> Response<Bytes> + Send + Sync;
 /// It needs a tokio runtime with timers enabled.
 #[derive(Clone)]
 #[must_use]
-pub struct GateLayer(Arc<Config>);
+pub struct GateLayer(pub(crate) Arc<Config>);
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -132,15 +131,6 @@ impl GateLayer {
         let mut config = Config::clone(&self.0);
         change(&mut config);
         Self(Arc::new(config))
-    }
-}
-
-impl<S> Layer<S> for GateLayer {
-    type Service = GateService<S>;
-
-    #[inline]
-    fn layer(&self, inner: S) -> GateService<S> {
-        GateService { inner, config: self.0.clone() }
     }
 }
 

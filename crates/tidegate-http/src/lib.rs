@@ -18,7 +18,6 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod abandon;
 mod body;
 #[cfg(feature = "reqwest")]
 mod client;
@@ -35,6 +34,7 @@ mod pooled;
 mod read_ahead;
 mod running;
 mod service;
+mod watch;
 mod wire;
 
 pub use body::{GateBody, Origin};

@@ -20,6 +20,9 @@ pub trait Payload: Body<Data = Bytes, Error: Send> + Send + Unpin + 'static {}
 
 impl<B: Body<Data = Bytes, Error: Send> + Send + Unpin + 'static> Payload for B {}
 
+/// What polling a body of type `B`, or one that wraps it, gives.
+pub(crate) type PolledFrame<B> = Poll<Option<Result<Frame<Bytes>, <B as Body>::Error>>>;
+
 /// A body whose start may have been read already. It gives that start again, and then the rest.
 pub struct ReadAhead<B: Payload> {
     rest: B,
@@ -66,10 +69,7 @@ impl<B: Payload> Body for ReadAhead<B> {
     type Error = B::Error;
 
     #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame<B> {
         let this = self.get_mut();
         match &mut this.start {
             Some(start) if start.is_whole || !start.frames.is_empty() => {

@@ -12,24 +12,34 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use tidegate::{HostedTask, Permit, Rejected, Turn, Waiter};
 use tokio::time::{Instant, timeout_at};
+use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
     ChosenMember, GateBody, InsteadOf, Origin, Payload, Wire,
     deadline::{BadTimeout, Deadline},
     feedback::is_services_timeout,
-    layer::Config,
+    layer::{Config, GateLayer},
     model_call::Metered,
     running::{CallKind, Running, Slot, Work},
 };
 
 type Answer<B, E> = Result<Response<GateBody<B>>, E>;
 
-/// A service behind a gate. Made by [`GateLayer`](crate::GateLayer).
+/// A service behind a gate. Made by [`GateLayer`].
 #[derive(Clone)]
 pub struct GateService<S> {
-    pub(crate) inner: S,
-    pub(crate) config: Arc<Config>,
+    inner: S,
+    config: Arc<Config>,
+}
+
+impl<S> Layer<S> for GateLayer {
+    type Service = GateService<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> GateService<S> {
+        GateService { inner, config: self.0.clone() }
+    }
 }
 
 impl<S, R, B> Service<Request<R>> for GateService<S>

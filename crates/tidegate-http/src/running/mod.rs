@@ -1,5 +1,7 @@
 //! An admitted call, from its start to the head of its response.
 
+mod unanswered;
+
 use std::{
     pin::Pin,
     task::{Context, Poll},
@@ -11,7 +13,7 @@ use http_body::Body;
 use tidegate::{HostedTask, Permit, Signal};
 
 use crate::{
-    GateBody, Origin, Pause, Pauses, Payload, ReadAhead, StillRunning, Unseen, Wire, abandon,
+    GateBody, Origin, Pause, Pauses, Payload, ReadAhead, StillRunning, Unseen, Wire,
     body::Held,
     feedback::signal_of_head,
     model_call::{self, Metered},
@@ -226,7 +228,7 @@ impl<B: Payload, E> Drop for Running<B, E> {
         if let Some(call) = self.call.take()
             && let Some(slot) = self.slot.take()
         {
-            abandon::call(call, slot);
+            unanswered::abandon(call, slot);
         }
     }
 }

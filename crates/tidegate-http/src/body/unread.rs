@@ -1,9 +1,7 @@
-//! What becomes of a running call whose caller has left.
+//! A response's body whose caller has left.
 //!
-//! Seeing is better than guessing, so the call and its permit move into a task that watches for the
-//! end of the work. A stream is watched only until its pace is known, and is then closed: its
-//! server stops within two more writes. Where neither can be seen, the gate's rule for unseen work
-//! says how long the slot is held, and when a call that is still watched counts as hung.
+//! A stream is watched until its pace is known, and is then closed: its server stops within two more
+//! writes. Where it shows no pace, the gate's rule for unseen work says how long its slot is held.
 
 use std::{
     future::poll_fn,
@@ -13,19 +11,18 @@ use std::{
     time::Duration,
 };
 
-use http::Response;
 use http_body::Body;
 use tidegate::{Abandon, Permit};
 use tokio::{
     runtime::Handle,
     task::coop::consume_budget,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
+use super::{GateBody, Held};
 use crate::{
-    GateBody, Payload, ReadAhead,
-    body::Held,
-    running::{Call, Slot, Work},
+    Payload,
+    watch::{GaveUp, LOOK_AGAIN, TELLING_SILENCE, Watch, detach},
 };
 
 /// Most unread bodies are whole answers that are already on their way. Reading on for this long,
@@ -43,124 +40,9 @@ const NEXT_WRITE: Duration = Duration::from_secs(2);
 /// The longest linger of a stream that may be idle, and so may have no work behind it to wait for.
 const LONGEST_IDLE_LINGER: Duration = Duration::from_secs(5);
 
-/// A silence shorter than this is no sign that a call is idle or hung.
-const TELLING_SILENCE: Duration = Duration::from_secs(60);
-
-/// How often a watched call is compared with the gate's other calls, whose lengths may change.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
-
-/// The bounds on watching a call whose caller has left.
-#[derive(Clone, Copy)]
-struct Watch {
-    since: Instant,
-    longest: Duration,
-}
-
-/// A call is watched no longer: it is hung, or the time for it is up.
-struct GaveUp;
-
-impl Watch {
-    /// `None` if the gate says that the work stops with its caller.
-    fn start(permit: &Permit) -> Option<Self> {
-        (permit.on_abandon() != Abandon::Cancel)
-            .then(|| Self { since: Instant::now(), longest: permit.call_timeout() })
-    }
-
-    /// The same for a call that may be a subscription, which would never be seen to end. It is
-    /// watched for as long as its slot would have been held unseen.
-    fn of_subscription(self, permit: &Permit) -> Self {
-        let usual = self.since.elapsed() + permit.unseen_for().max(TELLING_SILENCE);
-        Self { longest: self.longest.min(usual), ..self }
-    }
-
-    fn time_left(self) -> Duration {
-        self.longest.saturating_sub(self.since.elapsed())
-    }
-
-    /// How long to wait for the call before asking this again.
-    fn next_look(self, permit: &Permit) -> Result<Duration, GaveUp> {
-        // A permit that a very busy gate did not time never ages, but it is as old as this watch.
-        let untimed = self.since.elapsed().saturating_sub(permit.age());
-        let wait = permit.hung_in().saturating_sub(untimed).min(self.time_left());
-        if wait.is_zero() { Err(GaveUp) } else { Ok(wait.min(LOOK_AGAIN)) }
-    }
-}
-
-/// Without a runtime nothing can drive the call, so it is dropped.
-fn detach(task: impl Future<Output = ()> + Send + 'static) {
-    if let Ok(runtime) = Handle::try_current() {
-        runtime.spawn(task);
-    }
-}
-
-/// The caller left before the response's head.
-#[cold]
-pub(crate) fn call<B: Payload, E: 'static>(call: Pin<Box<dyn Call<B, E>>>, slot: Slot<E>) {
-    let permit = slot.work.permit().expect("a running call has its permit");
-    permit.note_abandoned();
-    let Some(watch) = Watch::start(permit) else {
-        // The work stops first, and then its slot is free.
-        drop(call);
-        return;
-    };
-    slot.model.iter().for_each(|model| model.caller_left(permit));
-    if let Work::Handler(task) = &slot.work {
-        task.caller_left();
-    }
-    // A gRPC stream need not send its head until it has a message.
-    let for_head = if slot.kind.is_grpc() { watch.of_subscription(permit) } else { watch };
-    detach(Unanswered { call, slot }.see_out(for_head, watch));
-}
-
-/// A call that nobody waits for. If it is dropped, the work goes before its slot does.
-struct Unanswered<B: Payload, E> {
-    call: Pin<Box<dyn Call<B, E>>>,
-    slot: Slot<E>,
-}
-
-impl<B: Payload, E: 'static> Unanswered<B, E> {
-    /// `answer` is `None` if the call was aborted.
-    fn end(
-        self,
-        answer: Option<Result<Response<ReadAhead<B>>, E>>,
-    ) -> Option<Response<GateBody<B>>> {
-        drop(self.call);
-        match answer {
-            Some(result) => self.slot.answered(result).ok(),
-            None => Some(self.slot.aborted()),
-        }
-    }
-
-    async fn see_out(mut self, for_head: Watch, watch: Watch) {
-        while let Some(Ok(wait)) = self.slot.work.permit().map(|it| for_head.next_look(it)) {
-            let answer = poll_fn(|cx| self.slot.work.poll(self.call.as_mut(), cx));
-            let response = match timeout(wait, answer).await {
-                Ok(answer) => self.end(answer),
-                Err(_) => continue,
-            };
-            if let Some(body) = response.map(Response::into_body) {
-                Unread::new(body).see_out(watch).await;
-            }
-            return;
-        }
-        match self.slot.work {
-            Work::Forwarded(permit) => {
-                drop(self.call);
-                permit.release_unseen();
-            }
-            // It loses its slot, and is left to run for what remains of the watch.
-            Work::Handler(mut task) => {
-                task.end().into_iter().for_each(Permit::release_unseen);
-                let rest = poll_fn(|cx| task.poll(self.call.as_mut(), cx));
-                let _ = timeout(for_head.time_left(), rest).await;
-            }
-        }
-    }
-}
-
 /// The caller left in the middle of the response's body.
 #[cold]
-pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
+pub(super) fn abandon<B: Payload>(mut unread: Unread<B>) {
     unread.skip_what_is_in_memory();
     let Some(held) = unread.0.held() else { return };
     held.permit.note_abandoned();
@@ -172,7 +54,7 @@ pub(crate) fn body<B: Payload>(mut unread: Unread<B>) {
 
 /// The client beneath us gave up on a body, and closed its connection.
 #[cold]
-pub(crate) fn timed_out_body(held: Held) {
+pub(super) fn timed_out_body(held: Held) {
     if !held.is_abandoned {
         held.permit.note_abandoned();
     }
@@ -184,7 +66,7 @@ pub(crate) fn timed_out_body(held: Held) {
 /// A body failed after its caller had left. That may be the leaving's own doing, so the server is
 /// given time to notice.
 #[cold]
-pub(crate) fn broken_body(held: Held) {
+pub(super) fn broken_body(held: Held) {
     if let Some(watch) = Watch::start(&held.permit) {
         if held.was_half_closed() {
             return detach(after_close(held, watch));
@@ -247,7 +129,7 @@ impl<B: Payload> Unread<B> {
         let _ = timeout(time, reading).await;
     }
 
-    async fn see_out(mut self, watch: Watch) {
+    pub async fn see_out(mut self, watch: Watch) {
         self.discard(LAST_LOOK_BYTES, LAST_LOOK).await;
         if self.under_way().is_some_and(Held::was_half_closed) {
             self.discard(LAST_LOOK_BYTES, LAST_WORD).await;

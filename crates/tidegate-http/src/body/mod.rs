@@ -1,5 +1,7 @@
 //! The response body, which holds the permit until it ends.
 
+mod unread;
+
 use std::{
     fmt,
     pin::Pin,
@@ -11,11 +13,13 @@ use http::{Response, header::CONTENT_LENGTH};
 use http_body::{Body, Frame, SizeHint};
 use tidegate::{Permit, Reason, Signal};
 
+pub(crate) use self::unread::Unread;
 use crate::{
-    Payload, ReadAhead, Unseen, abandon,
+    Payload, ReadAhead, Unseen,
     feedback::{is_clients_timeout, signal_of_trailers},
     model_call::{self, Metered},
     pace::Pace,
+    read_ahead::PolledFrame,
 };
 
 /// Who made a response.
@@ -205,10 +209,7 @@ impl<B: Payload> Body for GateBody<B> {
     type Error = B::Error;
 
     #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame<B> {
         let this = self.get_mut();
         let body = match &mut this.source {
             Source::Service(body) => body,
@@ -229,10 +230,10 @@ impl<B: Payload> Body for GateBody<B> {
                 }
             }
             Poll::Ready(Some(Err(error))) if is_clients_timeout(error) => {
-                this.held.take().into_iter().for_each(abandon::timed_out_body);
+                this.held.take().into_iter().for_each(unread::timed_out_body);
             }
             Poll::Ready(Some(Err(_))) if held.is_abandoned => {
-                this.held.take().into_iter().for_each(abandon::broken_body);
+                this.held.take().into_iter().for_each(unread::broken_body);
             }
             Poll::Ready(next) if held.ends_with(next.as_ref(), body) => this.release(),
             _ => {}
@@ -264,7 +265,7 @@ impl<B: Payload> Drop for GateBody<B> {
             return;
         }
         if self.is_under_way() {
-            abandon::body(abandon::Unread::new(std::mem::take(self)));
+            unread::abandon(Unread::new(std::mem::take(self)));
         } else {
             self.release();
         }
