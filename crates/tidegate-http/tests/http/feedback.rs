@@ -187,7 +187,7 @@ async fn a_429_counts_although_its_caller_has_left() {
 
 /// The limit that an adaptive gate comes to under a backlog of calls that all end alike.
 async fn limit_after(answer: fn() -> Response) -> usize {
-    let layer = GateLayer::new(Gate::builder("auto").adaptive(1..=32).build().unwrap());
+    let layer = GateLayer::new(Gate::builder("auto").adaptive(1..=32).seed(1).build().unwrap());
     let service = gated(&layer, move |_| async move {
         sleep(ms(10)).await;
         answer()
