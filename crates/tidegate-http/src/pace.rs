@@ -12,6 +12,9 @@ const SHORTEST_LINGER: Duration = Duration::from_millis(250);
 const TELLING_SPAN: Duration = Duration::from_millis(250);
 const TELLING_WRITES: u32 = 16;
 
+/// llama.cpp stops within a few milliseconds of closing a stream, and later on a busy machine.
+const WINDING_DOWN: Duration = Duration::from_millis(60);
+
 /// Boxed, as it would swell every response and few are streams. `None` before the first write.
 #[derive(Default)]
 pub(crate) struct Pace(Option<Box<Writes>>);
@@ -51,6 +54,12 @@ impl Pace {
     pub fn linger(&self) -> Duration {
         let gap = self.0.as_ref().map(|writes| writes.gap);
         two_writes(gap.max(self.silence()).unwrap_or_default())
+    }
+
+    /// The same after the server has itself closed the stream, so that no round trip is left to make.
+    pub fn after_hang_up(&self) -> Duration {
+        let steady = self.0.as_ref().filter(|_| self.is_steady());
+        steady.map_or(self.linger(), |writes| (writes.gap * 5 / 2).max(WINDING_DOWN))
     }
 }
 

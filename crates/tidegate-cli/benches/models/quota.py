@@ -72,7 +72,11 @@ class Run(ExitStack):
         plan = self.folder / f"{time.time_ns()}.json"
         plan.write_text(json.dumps(tenants))
         is_node = self.client == "node"
-        program = [NODE, str(CLIENTS / "tenants.mjs")] if is_node else [PYTHON, "-B", str(CLIENTS / "tenants.py")]
+        program = (
+            [NODE, str(CLIENTS / "tenants.mjs")]
+            if is_node
+            else [PYTHON, "-B", str(CLIENTS / "tenants.py")]
+        )
         process = self.start([*program, self.client, str(plan)], plan.with_suffix(".log"))
         while not any(call.get("tenant") == tenants[-1]["name"] for call in self.ask("/log")):
             if process.poll() is not None:
@@ -95,16 +99,28 @@ class Run(ExitStack):
             shares[call["tenant"]] += call["charge"] + call["output"] * (self.client == "anthropic")
         refused = sum(not call["served"] for call in ours)
         split = " / ".join(f"{100 * it / shares.total():.0f}" for _, it in sorted(shares.items()))
-        cells = [name, len(ours), f"{refused / len(ours):.1%}", f"{used / seconds * 60 / quota:.0%}", split]
+        cells = [
+            name,
+            len(ours),
+            f"{refused / len(ours):.1%}",
+            f"{used / seconds * 60 / quota:.0%}",
+            split,
+        ]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def call_sizes(trace: str | None) -> Sizes:
     if trace:
         with open(trace) as rows:
-            return [(int(row["ContextTokens"]), int(row["GeneratedTokens"])) for row in csv.DictReader(rows)]
+            return [
+                (int(row["ContextTokens"]), int(row["GeneratedTokens"]))
+                for row in csv.DictReader(rows)
+            ]
     draw = random.Random(0).lognormvariate
-    return [(min(int(draw(6.7, 0.8)), 4000) + 2, min(int(draw(5.2, 0.8)), 1000) + 1) for _ in range(3000)]
+    return [
+        (min(int(draw(6.7, 0.8)), 4000) + 2, min(int(draw(5.2, 0.8)), 1000) + 1)
+        for _ in range(3000)
+    ]
 
 
 def main() -> None:
@@ -119,7 +135,9 @@ def main() -> None:
     third = len(sizes) // 3
     small, middling, large = sizes[:third], sizes[third:-third], sizes[-third:]
 
-    print(f"| {given.client}, {given.depth} s buckets, {given.replicas} proxies | calls | refused | used | shares |")
+    print(
+        f"| {given.client}, {given.depth} s buckets, {given.replicas} proxies | calls | refused | used | shares |"
+    )
     print("|---|---:|---:|---:|---|")
     with Run(given.client, given.depth, given.replicas, given.streams) as run:
         run.load(run.tenant("a", small, 36), run.tenant("b", middling, 24))

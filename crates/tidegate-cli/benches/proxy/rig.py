@@ -3,7 +3,7 @@
 Each has one worker, on a core of its own, and no access log. All set the same forwarding headers
 and stream bodies both ways. `/plain`, `/tls` and `/h2` lead to one nginx origin, through a limit
 that is never reached. `/shed` and `/queue` lead to a socket that never answers, through a limit
-of 1. `/four` leads to the port `counting`, through a limit of 4.
+of 1. `/four` leads to the port `counting`, through a limit of 4, and `/stream` to the port `stream`.
 """
 
 import os
@@ -96,7 +96,7 @@ class Rig(ExitStack):
         )
         subprocess.run(certificate.split(), cwd=self.folder, check=True, capture_output=True)
         silent = self.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self.ports = {name: free_port() for name in ["plain", "tls", "h2", "counting"]}
+        self.ports = {name: free_port() for name in ["plain", "tls", "h2", "counting", "stream"]}
         self.ports["silent"] = silent.getsockname()[1]
 
     def start(self, command: list[str], config: str, core: int, port: int, **values: object) -> int:

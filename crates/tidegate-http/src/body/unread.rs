@@ -30,9 +30,6 @@ use crate::{
 const LAST_LOOK: Duration = Duration::from_millis(20);
 const LAST_LOOK_BYTES: usize = 1 << 20;
 
-/// How long a stream is read on after a half-close. llama.cpp looks for one once a second.
-const LAST_WORD: Duration = Duration::from_millis(1200);
-
 /// A stream with no steady pace is given this long after its last write to make another. A model
 /// on a small processor still writes a token in less.
 const NEXT_WRITE: Duration = Duration::from_secs(2);
@@ -46,7 +43,6 @@ pub(super) fn abandon<B: Payload>(mut unread: Unread<B>) {
     unread.skip_what_is_in_memory();
     let Some(held) = unread.0.held() else { return };
     held.permit.note_abandoned();
-    held.model.iter().for_each(|model| model.caller_left(&held.permit));
     if let Some(watch) = Watch::start(&held.permit) {
         detach(unread.see_out(watch));
     }
@@ -68,10 +64,11 @@ pub(super) fn timed_out_body(held: Held) {
 #[cold]
 pub(super) fn broken_body(held: Held) {
     if let Some(watch) = Watch::start(&held.permit) {
-        if held.was_half_closed() {
-            return detach(after_close(held, watch));
-        }
-        let time = held.pace.linger().min(LONGEST_IDLE_LINGER);
+        let time = match (held.was_half_closed(), held.pace.silence()) {
+            (true, Some(_)) => held.pace.after_hang_up(),
+            (true, None) => return held.permit.hold_unseen(),
+            (false, _) => held.pace.linger().min(LONGEST_IDLE_LINGER),
+        };
         detach(linger(held.permit, time, watch));
     }
 }
@@ -131,20 +128,33 @@ impl<B: Payload> Unread<B> {
 
     pub async fn see_out(mut self, watch: Watch) {
         self.discard(LAST_LOOK_BYTES, LAST_LOOK).await;
-        if self.under_way().is_some_and(Held::was_half_closed) {
-            self.discard(LAST_LOOK_BYTES, LAST_WORD).await;
-        }
         let Some(held) = self.under_way() else { return };
         let watched = match held.permit.on_abandon() {
             Abandon::Drain => self.drain(watch).await,
             _ => self.learn_pace(watch).await,
         };
+        if watched.is_ok() {
+            self.ask_to_stop(watch).await;
+        }
         let is_under_way = self.0.is_under_way();
         let held = std::mem::take(&mut self.0).close();
         match (held.filter(|_| is_under_way), watched) {
             (Some(held), Ok(())) => after_close(held, watch).await,
             (Some(held), Err(GaveUp)) => held.permit.release_unseen(),
             (None, _) => {}
+        }
+    }
+
+    /// Half-closes a model's stream, and listens for as long as its server needs to notice. That
+    /// comes only once the pace is known, since some servers just hang up.
+    async fn ask_to_stop(&mut self, watch: Watch) {
+        let Some(held) = self.under_way().filter(|held| held.pace.is_steady()) else { return };
+        let Some(model) = &held.model else { return };
+        model.caller_left(&held.permit);
+        self.discard(LAST_LOOK_BYTES, LAST_LOOK).await;
+        if let Some(held) = self.under_way().filter(|held| held.was_half_closed()) {
+            let time = held.pace.linger().min(watch.time_left());
+            self.discard(LAST_LOOK_BYTES, time).await;
         }
     }
 

@@ -77,6 +77,7 @@ impl Client {
         let (client, now) = (self.clone(), Instant::now());
         let is_repeatable = request.method().is_safe() && request.body().is_end_stream();
         let (mut copy, mut idle) = (None, None);
+        let half_close = request.extensions().get().map(|it: &Leaving| it.signal.clone());
         let sent = match self.0.pool.take(&self.0.upstream, needs, is_repeatable, now) {
             Some(kept) => {
                 copy = is_repeatable.then(|| Box::new(copy_head(&request)));
@@ -97,7 +98,9 @@ impl Client {
                     return Box::pin(client.send_afresh(request, needs, patience)).await;
                 }
             };
-            let crossed = failed.error.failure() == Failure::Closed && now.elapsed() < CROSSING;
+            let crossed = failed.error.failure() == Failure::Closed
+                && now.elapsed() < CROSSING
+                && !half_close.is_some_and(|signal| signal.was_sent());
             let repeat =
                 copy.filter(|_| crossed).map(|head| Box::new(head.map(|()| Body::empty())));
             let (is_unstarted, again) = (failed.unstarted.is_some(), failed.unstarted.or(repeat));

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     HttpVersion, Needs, Upstream, UpstreamOptions,
-    http1::{HangsUp, Http1Connection},
+    http1::Http1Connection,
     http2::{Http2Connection, StreamSlot},
     reuse::{Idle, ReusePolicy},
 };
@@ -52,7 +52,8 @@ pub(super) struct ConnectionPool {
     /// Whether the upstream chose HTTP/1.1 when it was last offered both.
     chose_http1: AtomicBool,
     sweeper: Once,
-    pub hangs_up: Arc<HangsUp>,
+    /// Whether the upstream has met a half-close by closing with no answer.
+    pub hangs_up: Arc<AtomicBool>,
 }
 
 #[derive(Default)]

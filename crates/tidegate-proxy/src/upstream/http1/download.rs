@@ -10,7 +10,7 @@ use bytes::Bytes;
 use hyper::body::{Body as _, Incoming, SizeHint};
 use tidegate_http::Unseen;
 
-use super::{Http1Connection, Keep, Stage};
+use super::{Http1Connection, Keep};
 use crate::{Body, BoxError, body::Polled, silence::SilenceTimer, upstream::attempt::UploadTask};
 
 /// Dropping it before its end closes the connection.
@@ -58,12 +58,8 @@ impl<K: Keep> hyper::body::Body for Download<K> {
         let mut next = |cx: &mut Context<'_>| Pin::new(&mut this.incoming).poll_frame(cx);
         let (polled, silence) = match &mut this.driver {
             Some(Driver::Reader(connection, _)) => {
-                connection.half_close_if_wanted(Stage::Body, cx);
-                let polled = connection.poll_for(cx, next);
-                if let Poll::Ready(Some(Err(_))) = polled {
-                    connection.note_failed(Stage::Body);
-                }
-                (polled, &mut connection.silence)
+                connection.half_close_if_wanted(cx);
+                (connection.poll_for(cx, next), &mut connection.silence)
             }
             Some(Driver::Task { silence, .. }) => (next(cx), silence),
             None => return Poll::Ready(None),

@@ -30,8 +30,7 @@ use hyper::{
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
-use leaving::Stage;
-pub(super) use leaving::{HangsUp, Leaving};
+pub(super) use leaving::Leaving;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
@@ -143,14 +142,10 @@ impl Http1Connection {
     }
 
     #[inline]
-    fn half_close_if_wanted(&self, stage: Stage, cx: &mut Context<'_>) {
+    fn half_close_if_wanted(&self, cx: &mut Context<'_>) {
         if let Some(leaving) = self.leaving.as_ref().filter(|_| !self.is_uploading.load(Relaxed)) {
-            leaving.half_close_if_wanted(stage, &self.tcp, cx);
+            leaving.half_close_if_wanted(&self.tcp, cx);
         }
-    }
-
-    fn note_failed(&self, stage: Stage) {
-        self.leaving.iter().for_each(|leaving| leaving.note_failed(stage));
     }
 
     /// With no way to `keep` the connection, it asks the server to close it after the answer.
@@ -180,14 +175,14 @@ impl Http1Connection {
             let answered = poll_fn(|cx| match self.poll_for(cx, |cx| sent.as_mut().poll(cx)) {
                 Poll::Ready(answered) => Poll::Ready(Ok(answered)),
                 Poll::Pending => {
-                    self.half_close_if_wanted(Stage::Head, cx);
+                    self.half_close_if_wanted(cx);
                     self.silence.poll(patience, cx).map(|()| Err(Failure::Silent))
                 }
             });
             match answered.await? {
                 Ok(response) => Ok(self.respond(response, keep, patience)),
                 Err(mut failed) => {
-                    self.note_failed(Stage::Head);
+                    self.leaving.iter().for_each(Leaving::note_unanswered);
                     let unstarted = failed
                         .take_message()
                         .map(|unsent| Box::new(unsent.map(RequestBody::into_body)));

@@ -140,7 +140,11 @@ class Handler(BaseHTTPRequestHandler):
             words, is_streamed = call["messages"][0]["content"].split(), call.get("stream", False)
         tokens_in, tokens_out = len(words), int(words[0])
         charge = max(tokens_in, call.get("max_tokens", 0)) if vendor == "openai" else tokens_in
-        needs = {"requests": 1, "tokens": charge, "output-tokens": 1 if vendor == "anthropic" else 0}
+        needs = {
+            "requests": 1,
+            "tokens": charge,
+            "output-tokens": 1 if vendor == "anthropic" else 0,
+        }
         with lock:
             own = buckets_of(model)
             is_served = all([own[unit].fits(amount) for unit, amount in needs.items()])  # noqa: C419
@@ -159,13 +163,19 @@ class Handler(BaseHTTPRequestHandler):
         if not is_streamed:
             text = "".join(pieces)
             return self.reply(200, answer(vendor, tokens_in, tokens_out, text, "whole"), headers)
-        self.head(200, headers | {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        self.head(
+            200, headers | {"content-type": "text/event-stream", "transfer-encoding": "chunked"}
+        )
         if vendor == "anthropic":
-            self.event({"type": "message_start", "message": answer(vendor, tokens_in, 1, "", "whole")})
+            self.event(
+                {"type": "message_start", "message": answer(vendor, tokens_in, 1, "", "whole")}
+            )
         for text in pieces:
             self.event(answer(vendor, tokens_in, tokens_out, text, "piece"))
         if vendor == "anthropic":
-            self.event({"type": "message_delta", "delta": {}, "usage": {"output_tokens": tokens_out}})
+            self.event(
+                {"type": "message_delta", "delta": {}, "usage": {"output_tokens": tokens_out}}
+            )
         elif call.get("stream_options", {}).get("include_usage"):
             self.event(answer(vendor, tokens_in, tokens_out, "", "whole") | {"choices": []})
         self.wfile.write(b"0\r\n\r\n")

@@ -22,7 +22,7 @@ def call_forever(ask, tenant):
         prompt = f"{tokens_out}" + " harbour" * (tokens_in - 1)
         try:
             ask(tenant["model"], prompt, tokens_out, random.random() < tenant["streams"])
-        except Exception:
+        except Exception:  # noqa: BLE001 - each client has errors of its own
             time.sleep(0.2)
 
 

@@ -11,13 +11,21 @@ def openai_client(url: str, tenant: str) -> Ask:
     import openai
 
     headers = {"X-Tenant": tenant}
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0, default_headers=headers)
+    client = openai.OpenAI(
+        base_url=f"{url}/v1", api_key="k", max_retries=0, default_headers=headers
+    )
 
     def ask(model: str, prompt: str, cap: int, streams: bool) -> str:
-        call = {"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": cap}
+        call = {
+            "model": model,
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": cap,
+        }
         if not streams:
             return str(client.chat.completions.create(**call).choices[0].message.content)
-        events = client.chat.completions.create(**call, stream=True, stream_options={"include_usage": True})
+        events = client.chat.completions.create(
+            **call, stream=True, stream_options={"include_usage": True}
+        )
         return "".join(choice.delta.content for event in events for choice in event.choices)
 
     return ask
@@ -30,7 +38,11 @@ def anthropic_client(url: str, tenant: str) -> Ask:
     client = anthropic.Anthropic(base_url=url, api_key="k", max_retries=0, default_headers=headers)
 
     def ask(model: str, prompt: str, cap: int, streams: bool) -> str:
-        call = {"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": cap}
+        call = {
+            "model": model,
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": cap,
+        }
         if not streams:
             return str(client.messages.create(**call).content[0].text)
         events = client.messages.create(**call, stream=True)
@@ -42,7 +54,9 @@ def anthropic_client(url: str, tenant: str) -> Ask:
 def gemini_client(url: str, tenant: str) -> Ask:
     from google import genai
 
-    client = genai.Client(api_key="k", http_options={"base_url": url, "headers": {"X-Tenant": tenant}})
+    client = genai.Client(
+        api_key="k", http_options={"base_url": url, "headers": {"X-Tenant": tenant}}
+    )
 
     def ask(model: str, prompt: str, cap: int, streams: bool) -> str:
         config = {"max_output_tokens": cap, "automatic_function_calling": {"disable": True}}
@@ -63,5 +77,5 @@ if __name__ == "__main__":
             try:
                 text = client(sys.argv[1], "a")(vendor, "30" + " harbour" * 99, 64, streams)
                 print(vendor, len(text.split()), "words")
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - its type is what is shown
                 print(vendor, type(error).__name__, error)

@@ -1,10 +1,11 @@
 //! A caller leaves, and the server is told by a half-close.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    time::timeout,
 };
 
 use super::CHAT;
@@ -62,17 +63,25 @@ async fn the_slot_is_held_until_the_server_answers_the_half_close() {
 }
 
 #[tokio::test]
-async fn a_stream_is_half_closed_and_its_end_is_seen() {
+async fn a_stream_is_half_closed_once_it_has_begun_and_its_end_is_seen_or_allowed_for() {
     let (proxy, address, server) = start("--limit 1").await;
-    let (mut caller, mut served) = call(address, &server).await;
-    // With no first token, a prompt may still be being read, so the stream is waited for.
-    served.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").await.unwrap();
-    caller.read_u8().await.unwrap();
-    drop(caller);
-    sees_half_close(&mut served).await;
-    assert_eq!(proxy.gate("default").await["in_flight"], 1);
-    served.write_all(b"0\r\n\r\n").await.unwrap();
-    assert_eq!(proxy.until("default", |gate| gate["in_flight"] == 0).await["released_unseen"], 0);
+    // Ollama ends the stream properly, and llama.cpp only closes it.
+    for (round, last_word, unseen) in [(1, "", 1), (2, "0\r\n\r\n", 1)] {
+        let (mut caller, mut served) = call(address, &server).await;
+        served.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").await.unwrap();
+        caller.read_u8().await.unwrap();
+        drop(caller);
+        proxy.until("default", |gate| gate["abandoned"] == round).await;
+        assert!(served.try_read(&mut [0]).is_err(), "the prompt may still be being read");
+        // Slow enough that a loaded machine still answers within two of these gaps.
+        while timeout(Duration::from_millis(800), served.read(&mut [0])).await.is_err() {
+            served.write_all(b"2\r\n{}\r\n").await.unwrap();
+        }
+        served.write_all(last_word.as_bytes()).await.unwrap();
+        drop(served);
+        let gate = proxy.until("default", |gate| gate["in_flight"] == 0).await;
+        assert_eq!(gate["released_unseen"], unseen);
+    }
 }
 
 #[tokio::test]
