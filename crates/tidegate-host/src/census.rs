@@ -48,13 +48,9 @@ impl<'a> Census<'a> {
 
     /// Whether its slots are taken: it is alive, or its work may be.
     pub fn holds(self, member @ (_, record): Seated<'_>) -> bool {
-        // The cheaper question comes first.
-        record.held > 0
-            && if record.has_visible_command() {
-                self.is_alive(member) || self.may_still_work(record)
-            } else {
-                self.may_still_work(record) || self.is_alive(member)
-            }
+        // Asking after a command costs more than asking after a lock, and reading a time less.
+        let has_time_left = !record.has_visible_command() && self.may_still_work(record);
+        record.held > 0 && (has_time_left || self.is_alive(member) || self.may_still_work(record))
     }
 
     /// Whether its work may be running, even if it has died.

@@ -36,6 +36,7 @@ fn without_what_a_command_lacks(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
         "max_bytes" | "order" | "on_abandon" | "call_timeout" | "host_wide" => flag.hide(true),
         key if key.starts_with("key_") => flag.hide(true),
+        "limit" => flag.help("Commands that may run at once"),
         "policy" => flag.help("When full: `shed`, `timeout` or `block` [default: block]"),
         "max_wait" => flag.help("Longest wait [default: none]"),
         "queue" => flag.help("Refuse if this many processes already wait [default: no bound]"),

@@ -25,6 +25,7 @@ const TRIES: u32 = 8;
 impl Member {
     pub(super) fn claim(&mut self, claim: &Claim) -> io::Result<Result<(), Denial>> {
         self.own.held = claim.in_flight as u64;
+        self.notice_deletion()?;
         let is_plain = claim.charges == [None; 2] && self.run.is_none();
         let mut skips_look = std::mem::take(&mut self.expects_room) && is_plain;
         for tries in 0..TRIES {

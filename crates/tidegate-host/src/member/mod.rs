@@ -87,6 +87,7 @@ pub(crate) struct Member {
     dead_holders: Vec<Record>,
 
     beat: Nanos,
+    last_beat: Nanos,
     next_beat: Nanos,
     last_waited: Option<Nanos>,
     /// The end of each pause that its gate has been told of, and the stamps last seen in the table.
@@ -137,6 +138,7 @@ impl SharedMember {
             has_left: false,
             dead_holders: Vec::new(),
             beat: BRISK_BEAT,
+            last_beat: now,
             next_beat: now + BRISK_BEAT,
             last_waited: None,
             known_pauses: HashMap::new(),
@@ -276,7 +278,7 @@ impl Member {
             self.beat = self.brisk_beat();
             if self.next_beat > self.own.ticket + self.beat {
                 self.next_beat = 0;
-                self.wake(self.seat);
+                self.pipe.wake_own();
             }
         }
         self.call_length = usage.call_length.map_or(self.call_length, clock::nanos);
@@ -301,7 +303,7 @@ impl Member {
 
     /// Slower where there are many members, since each of them reads all the records each time.
     fn brisk_beat(&self) -> Nanos {
-        BRISK_BEAT * (1 + self.table.records().len() as u64 / 128)
+        BRISK_BEAT * (1 + self.table.records().len() as u64 / 64)
     }
 
     fn pause(&mut self, key: Option<Key>, until: Nanos) -> io::Result<()> {

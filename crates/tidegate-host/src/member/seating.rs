@@ -4,13 +4,14 @@ use std::io;
 
 use crate::{
     census::Census,
-    clock::{self, Nanos},
+    clock::{self, MILLISECOND, Nanos},
     error::Error,
     state::{Directory, MOST_SEATS, Record, Seat, Table, WakePipe},
 };
 
 /// The empty seats that are left for newcomers when the file is cut back, and the fewest to cut.
 const SPARE_SEATS: usize = 8;
+const MOST_VAIN_TRIES: usize = 2;
 
 /// Writes `own` to a seat of the gate's table, with what it inherits there.
 pub(super) fn take_seat(
@@ -50,12 +51,15 @@ pub(super) fn restore(table: &mut Table, own: Seat, dead: &Record) -> io::Result
 }
 
 fn reserve_any(table: &mut Table, own: Option<Seat>) -> io::Result<Seat> {
-    let now = table.read()?;
-    // Trying a lock takes as long as there are locks, so those that are surely taken come last.
-    let is_in_line =
-        |seat: &Seat| table.record(*seat).is_some_and(|it| it.wants > 0 && now < it.fresh_until);
-    let (waiting, rest): (Vec<_>, Vec<_>) = (0..table.records().len()).partition(is_in_line);
-    for seat in rest.into_iter().chain(table.records().len()..MOST_SEATS).chain(waiting) {
+    table.read()?;
+    // Trying a lock takes as long as there are locks, so the seats likeliest to be free come first.
+    let with = |is_wanted: fn(Record) -> bool| -> Vec<_> {
+        let seats = 0..table.records().len();
+        seats.filter(|seat| is_wanted(table.record(*seat).unwrap_or_default())).collect()
+    };
+    let (vacant, idle) = (with(|it| it.id == 0), with(|it| it.id != 0 && it.wants == 0));
+    let (new, waiting) = (table.records().len()..MOST_SEATS, with(|it| it.wants > 0));
+    for seat in vacant.into_iter().chain(idle).chain(new).chain(waiting) {
         if Some(seat) != own && reserve_if_unused(table, seat)? {
             return Ok(seat);
         }
@@ -77,13 +81,23 @@ fn reserve_if_unused(table: &mut Table, seat: Seat) -> io::Result<bool> {
     Ok(!holds?)
 }
 
-/// Vacates the seats of dead members and of damaged records, which slow every reader down.
+/// Vacates some seats of dead members and of damaged records, which slow every reader down.
+///
+/// On an overloaded machine all members are late, and so suspect. If each then tried the locks of
+/// all the others, that would keep them late. So each gives up after a few that prove to be taken.
 pub(super) fn tidy(table: &mut Table, own: Seat, now: Nanos) -> io::Result<()> {
     cut_back(table, own, now)?;
-    for seat in (0..table.records().len()).filter(|seat| *seat != own) {
+    let (seats, mut taken) = (table.records().len().max(1), 0);
+    let first = (now / MILLISECOND) as usize % seats;
+    for seat in (first..seats).chain(0..first).filter(|seat| *seat != own) {
         let is_suspect = seat < table.records().len()
             && table.record(seat).is_none_or(|old| old.id != 0 && old.fresh_until <= now);
-        if is_suspect && reserve_if_unused(table, seat)? {
+        if !is_suspect || taken == MOST_VAIN_TRIES {
+            continue;
+        }
+        if !reserve_if_unused(table, seat)? {
+            taken += 1;
+        } else {
             let written = table.write(seat, &table.record(seat).unwrap_or_default().vacated());
             table.unreserve(seat..seat + 1).and(written)?;
         }

@@ -66,7 +66,7 @@ impl Member {
             }
             _ => SLOW_BEAT,
         };
-        self.next_beat = now + self.beat;
+        (self.last_beat, self.next_beat) = (now, now + self.beat);
 
         if self.table.is_deleted() {
             self.rejoin(now)?;
@@ -95,10 +95,21 @@ impl Member {
             .try_for_each(|dead| seating::restore(&mut self.table, self.seat, dead))
     }
 
+    /// A member that was frozen, or whose heartbeat is slow, must not admit calls in a deleted file.
+    pub(super) fn notice_deletion(&mut self) -> io::Result<()> {
+        let is_overdue = clock::now() > self.last_beat + SLOW_BEAT;
+        if is_overdue && self.table.is_deleted() {
+            self.heartbeat()?;
+        }
+        Ok(())
+    }
+
     fn rejoin(&mut self, now: Nanos) -> Result<(), Error> {
         let mut own = self.own;
         own.paused_until = own.paused_until.max(now + TIME_TO_RETURN);
         let (table, seat, pipe) = seating::take_seat(&self.directory, &self.name, &mut own)?;
+        // Its thread may be asleep on the old pipe.
+        self.pipe.wake_own();
         (self.table, self.seat, self.pipe, self.own) = (table, seat, Arc::new(pipe), own);
         tracing::warn!(gate = self.name, "the host-wide state was deleted: claiming slots again");
         Ok(())

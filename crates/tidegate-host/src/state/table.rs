@@ -106,7 +106,7 @@ impl Table {
             if seats < self.buffer.len() || seats == MOST_SEATS {
                 break seats;
             }
-            self.buffer.resize((seats * 4).min(MOST_SEATS), [0; RECORD_BYTES]);
+            self.buffer.resize((seats * 2).min(MOST_SEATS), [0; RECORD_BYTES]);
         };
         let now = clock::now();
         self.records.resize(seats, None);

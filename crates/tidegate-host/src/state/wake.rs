@@ -47,6 +47,11 @@ impl WakePipe {
         let _ = open(&path_of(table, seat)).and_then(|mut pipe| pipe.write(&[0]));
     }
 
+    /// Wakes the thread that sleeps on this pipe, even if its path is gone.
+    pub fn wake_own(&self) {
+        let _ = (&self.file).write(&[0]);
+    }
+
     /// Returns when it is woken, or after `most`.
     pub fn sleep(&self, most: Duration) {
         let most =
