@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tidegate::{SettingError, Settings};
+use tidegate::Settings;
 
-use crate::{Dependency, Run, simulation::Simulation};
+use crate::Dependency;
 
 /// When calls are made.
 #[derive(Clone, Copy, Debug)]
@@ -128,24 +128,5 @@ impl Scenario {
             _ => None,
         });
         states.max_by_key(|(at, _)| *at).map_or(self.dependency, |(_, dependency)| dependency)
-    }
-
-    /// Runs it on this thread, until every call has ended or [`length`](Self::length) is reached.
-    ///
-    /// # Errors
-    ///
-    /// If a gate's settings are not valid.
-    ///
-    /// # Panics
-    ///
-    /// If called from async code: a run has a runtime of its own.
-    pub fn run(&self) -> Result<Run, SettingError> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .expect("a runtime without I/O or threads needs nothing from the system");
-        let _clock = runtime.enter();
-        Ok(Simulation::new(self, &runtime)?.run())
     }
 }

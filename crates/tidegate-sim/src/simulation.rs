@@ -38,7 +38,7 @@ enum Held {
     Permit(Box<Permit>),
 }
 
-pub(crate) struct Simulation<'a> {
+struct Simulation<'a> {
     scenario: &'a Scenario,
     clock: Clock<'a>,
     events: BinaryHeap<Reverse<(Nanos, Event)>>,
@@ -53,6 +53,27 @@ pub(crate) struct Simulation<'a> {
     has_timers: bool,
     limit_due: Nanos,
     run: Run,
+}
+
+impl Scenario {
+    /// Runs it on this thread, until every call has ended or [`length`](Self::length) is reached.
+    ///
+    /// # Errors
+    ///
+    /// If a gate's settings are not valid.
+    ///
+    /// # Panics
+    ///
+    /// If called from async code: a run has a runtime of its own.
+    pub fn run(&self) -> Result<Run, SettingError> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .expect("a runtime without I/O or threads needs nothing from the system");
+        let _clock = runtime.enter();
+        Ok(Simulation::new(self, &runtime)?.run())
+    }
 }
 
 /// The replicas' gates, made at a time of day that the seed decides.
@@ -70,7 +91,7 @@ fn build_gates(scenario: &Scenario) -> Result<Vec<Gate>, SettingError> {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(scenario: &'a Scenario, runtime: &'a Runtime) -> Result<Self, SettingError> {
+    fn new(scenario: &'a Scenario, runtime: &'a Runtime) -> Result<Self, SettingError> {
         let mut random = fastrand::Rng::with_seed(scenario.seed);
         let workers = Workers::new(scenario.dependency, random.fork());
         let (clock, gates) = (Clock::new(runtime), build_gates(scenario)?);
@@ -99,7 +120,7 @@ impl<'a> Simulation<'a> {
         })
     }
 
-    pub fn run(mut self) -> Run {
+    fn run(mut self) -> Run {
         let end = nanos(self.scenario.length);
         loop {
             while let Some(call) = self.clock.woken() {
