@@ -5,6 +5,18 @@
 //! serve only a few. It decides which calls run, which wait and which are refused.
 //!
 //! ```
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! async fn quote(product: u32) -> std::io::Result<u32> { Ok(product * 100) }
+//!
+//! let gate = tidegate::Gate::new(10);
+//! assert_eq!(gate.run(|| quote(7)).await??, 700);
+//! assert_eq!(gate.fan_out(0..100, quote).await.all()?.len(), 100);
+//! # Ok(()) }
+//! ```
+//!
+//! Beneath [`run`](Gate::run) and [`fan_out`](Gate::fan_out) are permits, which can be held by hand:
+//!
+//! ```
 //! use tidegate::{Gate, Policy, Reason};
 //!
 //! let gate = Gate::builder("pricing").limit(1).policy(Policy::Shed).build()?;
