@@ -49,7 +49,7 @@ impl GateTree {
     }
 
     #[inline]
-    fn time_of(&self, instant: Instant) -> Nanos {
+    pub fn time_of(&self, instant: Instant) -> Nanos {
         nanos(instant.saturating_duration_since(self.epoch)).saturating_add(1)
     }
 
@@ -118,6 +118,7 @@ impl Core {
             .is_some_and(|it| std::ptr::eq::<Self>(&****it, other) || it.is_within(other))
     }
 
+    #[inline]
     pub fn watch_stalls(&self) -> Option<Duration> {
         Some(self.watch_stalls.load(Relaxed)).filter(|limit| *limit > 0).map(Duration::from_nanos)
     }

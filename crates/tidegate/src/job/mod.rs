@@ -102,7 +102,7 @@ struct State {
 
 impl Job {
     /// A job whose call starts now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(gate: GateRef, slot: Slot, origin: Origin) -> Arc<Self> {
         let since = slot.granted_at().unwrap_or_else(Instant::now);
         Self::new(gate, Some(slot), origin, since)
@@ -116,7 +116,7 @@ impl Job {
         Self::new(gate, None, origin, unused)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(gate: GateRef, slot: Option<Slot>, origin: Origin, since: Instant) -> Arc<Self> {
         Arc::new_cyclic(|job: &Weak<Self>| Self {
             holder: gate.holders.insert(Entry::Task(job.clone())),
@@ -139,7 +139,7 @@ impl Job {
 
     /// Starts a call on a job that is running none. Returns false, and gives the slot back to the
     /// gate, if the job has been aborted or its caller has left.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_next(&self, slot: Slot, origin: &Origin, since: Instant) -> bool {
         let mut state = self.lock();
         if state.has_caller_left || self.is_aborted() {

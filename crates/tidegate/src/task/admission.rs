@@ -34,7 +34,7 @@ pub(super) enum Reply {
 }
 
 impl Applicant {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         mut request: Request,
         location: &'static Location<'static>,
@@ -98,8 +98,20 @@ impl Applicant {
     }
 
     /// Asks the gate, as a call nested in its parent whichever task asks for it.
-    #[inline]
+    #[inline(always)]
     pub fn ask(&self) -> Result<Reply, Rejected> {
+        let Request { gate, options } = &self.request;
+        if self.also.is_none()
+            && !options.share_slot
+            && let Some(permit) = wait::try_fast(gate, options)
+        {
+            return Ok(Reply::Now(Slot::Own(permit)));
+        }
+        self.ask_in_full()
+    }
+
+    #[inline(never)]
+    fn ask_in_full(&self) -> Result<Reply, Rejected> {
         let Request { gate, options } = &self.request;
         let lender = self.lender();
         let slot = match lender.and_then(|lender| lender.lend(&options.call, None).ok()) {
@@ -177,7 +189,7 @@ pub(super) struct Admission {
 
 impl Admission {
     /// Gives up the place uncounted, for a call that will ask again.
-    pub fn withdraw(mut self: Box<Self>) {
+    pub fn withdraw(mut self) {
         self.waiter.withdraw();
     }
 

@@ -57,7 +57,9 @@ pub(super) async fn by_deadline<T>(
 ) -> Result<T, CallError> {
     let mut call = std::pin::pin!(call);
     let Some(deadline) = deadline else { return call.await };
-    tokio::time::timeout_at(deadline, &mut call).await.unwrap_or(Err(CallError::DeadlinePassed))
+    // Boxed, so that a call with no deadline does not carry a timer about.
+    let timed = Box::pin(tokio::time::timeout_at(deadline, &mut call));
+    timed.await.unwrap_or(Err(CallError::DeadlinePassed))
 }
 
 impl Gate {
@@ -107,6 +109,7 @@ impl Gate {
     ///
     /// Dropped while it waits for a permit, it has started nothing. After that it is the same as
     /// dropping a [`Task`]: the permit stays with the work.
+    #[inline(always)]
     #[track_caller]
     pub fn call<F>(&self, work: F) -> impl Future<Output = Result<F::Output, CallError>> + use<F>
     where
@@ -160,7 +163,7 @@ impl Request {
     }
 
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(self) -> Applicant {
         Applicant::new(self, Location::caller(), job::current())
     }
@@ -185,6 +188,7 @@ impl Request {
     /// # Errors
     ///
     /// Tells a call that was refused from one that panicked, was cancelled or ran out of time.
+    #[inline(always)]
     #[track_caller]
     pub fn call<F>(self, work: F) -> impl Future<Output = Result<F::Output, CallError>>
     where

@@ -132,6 +132,12 @@ pub(crate) fn join(gate: &Gate, options: &CallOptions) -> Result<Turn, Rejected>
     join_for(gate, options, job::current)
 }
 
+/// A permit from the fast path, if that has one.
+#[inline(always)]
+pub(crate) fn try_fast(gate: &Gate, options: &CallOptions) -> Option<Permit> {
+    Some(permit(take_fast(gate.core(), options)?, options))
+}
+
 /// `join` on behalf of a task that need not be the current one.
 #[inline]
 pub(crate) fn join_for(

@@ -120,7 +120,7 @@ async fn what_is_set_aside_is_bounded_and_one_key_alone_sets_nothing_aside() {
         gate.pause_key_for(0, secs(3600));
         let items = (0u64..).inspect(|_| read.set(read.get() + 1));
         // Ninety-nine items in a hundred have the paused key.
-        let key = |item: &u64| gate.request().key(u64::from(item % 100 == 0) % keys);
+        let key = |item: &u64| gate.request().key(u64::from(item.is_multiple_of(100)) % keys);
         let mut outcomes = gate.fan_out(items, slowly).request(key).stream();
         let done = outcomes.by_ref().take_until(sleep(secs(60))).count().await;
         assert_eq!(read.get() - done, most);

@@ -2,11 +2,10 @@
 
 use std::{
     future::poll_fn,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, Wake},
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use tracing::Instrument;
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
     lines::LineWaker,
     state::{Asker, Shared},
     worker::Worker,
+    worker_set::WorkerSet,
 };
 
 type SpawnWorker<T, F, Fut, O, E> = fn(&Shared<T, F, O, E>, Worker<T, F, Fut, O, E>);
@@ -28,7 +28,7 @@ pub(super) enum Calls<T, F, Fut, O, E> {
         spawn_driver: Option<SpawnDriver<T, F, O, E>>,
     },
     InPlace {
-        workers: FuturesUnordered<Worker<T, F, Fut, O, E>>,
+        workers: WorkerSet<Worker<T, F, Fut, O, E>>,
         driver: Driver,
     },
 }
@@ -65,7 +65,7 @@ where
     }
 
     pub fn in_place() -> Self {
-        Self::InPlace { workers: FuturesUnordered::new(), driver: Driver::default() }
+        Self::InPlace { workers: WorkerSet::default(), driver: Driver::default() }
     }
 
     /// Sees to the lines that the parent has just made.
@@ -86,7 +86,8 @@ where
     pub fn poll(&mut self, shared: &Arc<Shared<T, F, O, E>>, cx: &mut Context<'_>) {
         let Self::InPlace { workers, driver } = self else { return };
         loop {
-            while let Poll::Ready(Some(())) = workers.poll_next_unpin(cx) {}
+            shared.round_began.store(0, Relaxed);
+            workers.poll(cx.waker());
             let before = workers.len();
             driver.drive(shared, cx, &mut |worker| workers.push(worker));
             if workers.len() == before {
@@ -98,10 +99,8 @@ where
     /// In place, drops the calls of a fan-out that has ended. Returns whether there were any.
     pub fn drop_all(&mut self) -> bool {
         let Self::InPlace { workers, .. } = self else { return false };
-        let were_any = !workers.is_empty();
-        if were_any {
-            workers.clear();
-        }
+        let were_any = workers.len() > 0;
+        workers.clear();
         were_any
     }
 }

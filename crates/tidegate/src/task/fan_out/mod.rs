@@ -23,6 +23,7 @@ mod reader;
 mod report;
 mod state;
 mod worker;
+mod worker_set;
 
 pub use self::{
     builder::{FanOut, InPlace, Spawned},

@@ -138,6 +138,7 @@ where
                 retry: options.retry,
                 copy_for_retry: options.copy_for_retry,
                 is_in_place: matches!(calls, Calls::InPlace { .. }),
+                round_began: 0.into(),
                 span: Span::current(),
                 state: Mutex::new(FanOutState::new(woken.clone(), options.fail_fast)),
                 woken,

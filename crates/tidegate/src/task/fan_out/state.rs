@@ -9,7 +9,10 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, MutexGuard},
+    sync::{
+        Arc, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll, Wake, Waker},
 };
 
@@ -41,6 +44,8 @@ pub(super) struct Shared<T, F, O, E> {
     pub retry: RetryPolicy<E>,
     pub copy_for_retry: Option<fn(&T) -> T>,
     pub is_in_place: bool,
+    /// In place, the time of the fan-out's gate when this round of polls first needed it, or zero.
+    pub round_began: AtomicU64,
     pub span: Span,
     pub woken: Arc<WokenLines>,
     pub state: std::sync::Mutex<FanOutState<T, O, E>>,
@@ -129,6 +134,22 @@ impl<T, F, O, E> Shared<T, F, O, E> {
         unpoisoned(self.state.lock())
     }
 
+    /// The time for the list of holders. Workers that one parent polls together share a reading.
+    #[inline]
+    pub fn recent_time(&self) -> Instant {
+        let tree = &self.whole.gate().tree;
+        match self.round_began.load(Relaxed) {
+            0 => {
+                let now = Instant::now();
+                if self.is_in_place {
+                    self.round_began.store(tree.time_of(now), Relaxed);
+                }
+                now
+            }
+            began => tree.instant_of(began),
+        }
+    }
+
     pub fn has_lines(&self) -> bool {
         !self.lock().lines.is_empty()
     }
@@ -190,7 +211,7 @@ impl<T, F, O, E> Shared<T, F, O, E> {
     }
 
     /// Asks the gate for a line's first item, or sees whether its wait is over.
-    #[inline]
+    #[inline(always)]
     pub fn ask(&self, line: LineId, claim: Claim<T, E>, asker: Asker) -> Asked<T, E> {
         let Claim { mut pending, asked } = claim;
         let answer = match asked {
@@ -266,7 +287,7 @@ impl<T, F, O, E> Shared<T, F, O, E> {
         }
         let (waker, second_wait) = state.lines.put_first(line, pending, wait);
         drop(state);
-        second_wait.into_iter().for_each(Admission::withdraw);
+        second_wait.into_iter().for_each(|wait| wait.withdraw());
         if must_wake {
             waker.wake();
         }

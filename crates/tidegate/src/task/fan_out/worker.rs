@@ -64,6 +64,12 @@ struct Running<T> {
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
+/// What follows an item's call.
+enum Next<T, O, E> {
+    Finish(Outcome<T, O, E>),
+    BackOff(Instant, Pending<T, E>),
+}
+
 impl<T, F, Fut, O, E> Worker<T, F, Fut, O, E> {
     /// `None` if the fan-out has ended, and then the item has its outcome.
     pub fn new(
@@ -109,8 +115,8 @@ where
                 if granted_at.zip(first_started).is_some_and(|(now, at)| now > at + LONGEST_POLL) {
                     break;
                 }
-                let first =
-                    *first_started.get_or_insert_with(|| granted_at.unwrap_or_else(Instant::now));
+                let first = *first_started
+                    .get_or_insert_with(|| granted_at.unwrap_or_else(|| duty.shared.recent_time()));
                 match duty.start(call.as_mut(), granted_at.unwrap_or(first)) {
                     Some(result) => made = result,
                     None => return Poll::Ready(()),
@@ -180,15 +186,15 @@ impl<T, F, O, E> Duty<T, F, O, E> {
         // The slot goes back before the parent can see the outcome.
         let was_awaited = self.runner.end(&result, |result| Some(Signal::of(result)));
         let (index, retry) = (self.running.index, self.running.retry.take());
-        let outcome = match result {
+        let next = match result {
             Ok(Ok(value)) => {
                 retry.into_iter().for_each(|retry| retry.succeeded());
-                Ok(Outcome::Done(value))
+                Next::Finish(Outcome::Done(value))
             }
             Ok(Err(error)) if was_awaited => self.retry_or_fail(retry, error),
-            Ok(Err(error)) => Ok(Outcome::Failed(error)),
-            Err(CallError::Panicked(panic)) => Ok(Outcome::Panicked(panic)),
-            Err(_) => Ok(Outcome::Cancelled),
+            Ok(Err(error)) => Next::Finish(Outcome::Failed(error)),
+            Err(CallError::Panicked(panic)) => Next::Finish(Outcome::Panicked(panic)),
+            Err(_) => Next::Finish(Outcome::Cancelled),
         };
         if let Some(spare) = self.running.spare.take() {
             // A panic here must not take the worker, which has an outcome to give.
@@ -199,13 +205,13 @@ impl<T, F, O, E> Duty<T, F, O, E> {
         let can_go_on = Arc::strong_count(self.runner.job()) == 2;
 
         let shared = &*self.shared;
-        let (mut state, backs_off) = (shared.lock(), outcome.is_err());
-        match outcome {
-            Ok(outcome) => state.finish(Finished::new(index, outcome)),
-            Err((at, again)) if state.is_running() => {
+        let (mut state, backs_off) = (shared.lock(), matches!(next, Next::BackOff(..)));
+        match next {
+            Next::Finish(outcome) => state.finish(Finished::new(index, outcome)),
+            Next::BackOff(at, again) if state.is_running() => {
                 _ = state.backing_off.insert((at, index), again)
             }
-            Err((_, again)) => {
+            Next::BackOff(_, again) => {
                 drop(state);
                 self.leave(Some(again.give_up(None)));
                 return false;
@@ -232,21 +238,16 @@ impl<T, F, O, E> Duty<T, F, O, E> {
         self.admitted.is_some()
     }
 
-    /// The item's outcome, or the item again with the time at which its backoff ends.
-    fn retry_or_fail(
-        &mut self,
-        failed: Option<Box<Retry>>,
-        error: E,
-    ) -> Result<Outcome<T, O, E>, (Instant, Pending<T, E>)> {
+    fn retry_or_fail(&mut self, failed: Option<Box<Retry>>, error: E) -> Next<T, O, E> {
         let Running { index, own, spare, .. } = &mut self.running;
         let applicant = self.shared.applicant(own);
         if let Some(retry) = self.shared.retry.next(applicant, failed.map(|it| *it), &error)
             && let Some(item) = spare.take()
         {
             let (at, retry) = (retry.at, Some(Box::new((retry, error))));
-            return Err((at, Pending { index: *index, item, own: own.take(), retry }));
+            return Next::BackOff(at, Pending { index: *index, item, own: own.take(), retry });
         }
-        Ok(Outcome::Failed(error))
+        Next::Finish(Outcome::Failed(error))
     }
 
     /// Takes the worker off the state's list, with its item's outcome unless another gives that.
