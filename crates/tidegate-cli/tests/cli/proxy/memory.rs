@@ -232,13 +232,13 @@ async fn unread_answers_are_cut_off_at_the_bound_unless_a_gate_admitted_them() {
         let dependency = flooding().await;
         let flags = "--limit 6 --exempt /free --max-buffered-bytes 4MiB --stall-timeout 1h";
         let (proxy, address) = Tidegate::proxy(&dependency.url(), flags).await;
-        let mut http2 = Http2::connect(address).await;
         let (mut peers, mut streams) = (Vec::new(), Vec::new());
         for path in ["/flood", "/free/flood"] {
             for _ in 0..6 {
                 match version {
                     1 => peers.push(Peer::get(address, path).await),
-                    _ => streams.push(http2.get(path).await),
+                    // A connection that has used up the bound would have its next call refused.
+                    _ => streams.push(Http2::connect(address).await.get(path).await),
                 }
             }
             until_metric(&proxy, "buffered_bytes", |bytes| bytes > 7 << 20).await;

@@ -55,6 +55,7 @@ async fn a_dead_connection_is_closed_and_replaced() {
     let lost = get(address, "/").await;
     assert_eq!(lost.header("proxy-status"), "tidegate; error=connection_terminated");
     proxy.logged("fell silent").await;
+    assert_eq!(proxy.gate("default").await["in_flight"], 1, "the server may still be running it");
     assert_eq!(get(address, "/").await.status, 200);
 }
 

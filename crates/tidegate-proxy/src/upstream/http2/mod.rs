@@ -150,7 +150,7 @@ impl StreamSlot {
     fn failed(&self, error: h2::Error, unstarted: Option<Request<Body>>) -> Box<Unanswered> {
         self.state.is_suspect.store(true, Relaxed);
         let error = if self.state.is_dead.load(Relaxed) {
-            Failure::Closed.because("its HTTP/2 connection fell silent").unseen()
+            Failure::Closed.because("its HTTP/2 connection fell silent")
         } else {
             classify(error)
         };
