@@ -19,11 +19,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-24.04, target: x86_64-unknown-linux-gnu, manylinux: "2_28" }
-          - { os: ubuntu-24.04, target: x86_64-unknown-linux-musl, manylinux: musllinux_1_2 }
-          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, manylinux: "2_28" }
-          - { os: macos-15, target: aarch64-apple-darwin, manylinux: auto }
-          - { os: windows-2025, target: x86_64-pc-windows-msvc, manylinux: auto, suffix: .exe }
+          - { os: ubuntu-24.04, target: x86_64-unknown-linux-gnu, wheel: manylinux_x86_64 }
+          - { os: ubuntu-24.04, target: x86_64-unknown-linux-musl, wheel: musllinux_x86_64 }
+          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, wheel: manylinux_aarch64 }
+          - { os: macos-15, target: aarch64-apple-darwin, wheel: macosx_arm64 }
+          - { os: windows-2025, target: x86_64-pc-windows-msvc, wheel: win_amd64, suffix: .exe }
     runs-on: ${{ matrix.os }}
     env:
       TARGET: ${{ matrix.target }}
@@ -32,15 +32,13 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: PyO3/maturin-action@v1
-        with:
-          target: ${{ matrix.target }}
-          manylinux: ${{ matrix.manylinux }}
-          args: --release --locked --out wheels
+      - run: pipx run 'cibuildwheel>=3' --only cp311-${{ matrix.wheel }} --output-dir wheels
       - name: Run the binary, and archive it
         run: |
           mkdir dist "tidegate-$TARGET"
-          cp "target/$TARGET/release/$BINARY" README.md LICENSE-* "tidegate-$TARGET"
+          python -m zipfile --extract wheels/*.whl unpacked
+          install unpacked/*.data/scripts/"$BINARY" "tidegate-$TARGET"
+          cp README.md LICENSE-* "tidegate-$TARGET"
           "tidegate-$TARGET/$BINARY" demo
           if [ "$GITHUB_REF_TYPE" = tag ]; then
             test "$("tidegate-$TARGET/$BINARY" --version)" = "tidegate ${GITHUB_REF_NAME#v}"

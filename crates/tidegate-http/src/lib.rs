@@ -46,6 +46,7 @@ pub use hints::retry_hint;
 pub use hosts::{AllowedHosts, HostPattern};
 pub use layer::GateLayer;
 pub use model_call::HalfClose;
+pub use pace::Pace;
 pub use pause::{Pause, Pauses};
 pub use pooled::{ChosenMember, InsteadOf};
 pub use read_ahead::{Payload, ReadAhead};

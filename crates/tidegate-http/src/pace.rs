@@ -15,9 +15,9 @@ const TELLING_WRITES: u32 = 16;
 /// llama.cpp stops within a few milliseconds of closing a stream, and later on a busy machine.
 const WINDING_DOWN: Duration = Duration::from_millis(60);
 
-/// Boxed, as it would swell every response and few are streams. `None` before the first write.
+/// The pace of one stream. Its record is made at the first write, since few responses are streams.
 #[derive(Default)]
-pub(crate) struct Pace(Option<Box<Writes>>);
+pub struct Pace(Option<Box<Writes>>);
 
 struct Writes {
     first: Instant,

@@ -64,15 +64,24 @@ impl Pauses {
         if signal_of_head(&response) != Signal::Overloaded {
             return response;
         }
-        let mut said = None;
+        let mut start = Vec::new();
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
-            let start = response.body_mut().read(BODY_BYTES, BODY_WAIT).await;
-            said = RefusalBody::read(&start, response.headers());
+            start = response.body_mut().read(BODY_BYTES, BODY_WAIT).await;
         }
-        let in_body = match said {
+        self.inspect_read(&mut response, &start);
+        response
+    }
+
+    /// As [`inspect`](Self::inspect), for a caller that has itself read the `start` of a 429's body.
+    pub fn inspect_read<B>(self, response: &mut Response<B>, start: &[u8]) {
+        if signal_of_head(response) != Signal::Overloaded {
+            return;
+        }
+        let is_429 = response.status() == StatusCode::TOO_MANY_REQUESTS;
+        let in_body = match is_429.then(|| RefusalBody::read(start, response.headers())).flatten() {
             Some(RefusalBody::Permanent) => {
                 response.extensions_mut().insert(Signal::Failed);
-                return response;
+                return;
             }
             Some(RefusalBody::Wait(wait)) => Some(wait),
             None => None,
@@ -80,7 +89,6 @@ impl Pauses {
         if let Some(pause) = self.pause(response.status(), response.headers(), in_body) {
             response.extensions_mut().insert(pause);
         }
-        response
     }
 
     fn pause(

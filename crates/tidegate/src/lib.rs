@@ -83,6 +83,7 @@ pub use tidegate_core::{
     PolicyKind, Quota, QuotaReading, Rate, Reason, Refill, Rejected, Scope, SettingError, Settings,
     Signal, Stats,
 };
+pub use timer::ForkGuard;
 pub use wait::{Turn, Waiter};
 
 #[cfg(doctest)]

@@ -34,7 +34,12 @@ impl Current {
         self.0.as_ref()?.deadline()
     }
 
-    /// The time until then: what to pass on as the timeout of a remote call.
+    /// The deadline that the calls it makes inherit: a little before its own.
+    pub fn deadline_for_child(&self) -> Option<Instant> {
+        self.0.as_ref()?.deadline_for_child()
+    }
+
+    /// The time until its deadline: what to pass on as the timeout of a remote call.
     pub fn time_left(&self) -> Option<Duration> {
         Some(self.deadline()?.saturating_duration_since(Instant::now()))
     }

@@ -21,6 +21,7 @@ use tokio::{
 };
 
 use self::thread::Alarm;
+pub use self::thread::ForkGuard;
 
 /// A timer is set at most a year ahead, and then again: no clock overflows on that.
 const LONGEST_WAIT: Nanos = 365 * 24 * 3600 * 1_000_000_000;

@@ -65,6 +65,27 @@ fn ring_alarms() {
     }
 }
 
+/// Keeps the timer thread out of its lock, which a child made by `fork` could never take otherwise.
+///
+/// Make one just before the fork, and use no gate on this thread until it is gone. The parent drops
+/// it, and the child calls [`in_child`](Self::in_child).
+#[must_use = "the timer goes on as soon as it is dropped"]
+pub struct ForkGuard(MutexGuard<'static, Alarms>);
+
+impl ForkGuard {
+    /// Waits until the timer thread is outside its lock.
+    pub fn before_fork() -> Self {
+        Self(Alarms::lock())
+    }
+
+    /// Cancels the alarms of the parent's gates, whose locks other threads may have held at the
+    /// fork. The child must build its own gates, and neither use nor drop the parent's.
+    pub fn in_child(mut self) {
+        let ids: Vec<_> = self.0.entries.iter().map(|(id, _)| id).collect();
+        ids.into_iter().for_each(|id| self.0.set(id, None));
+    }
+}
+
 /// Wakes a waker at a time, once for each time that it is set.
 pub(super) struct Alarm(usize);
 

@@ -1,0 +1,33 @@
+"""Transports that hold the calls of an `httpx` client to a gate."""
+
+import httpx
+
+from . import _transport
+
+__all__ = ["AsyncTransport", "Transport"]
+
+
+class _SyncBody(_transport.SyncBody, httpx.SyncByteStream):
+    pass
+
+
+class _AsyncBody(_transport.AsyncBody, httpx.AsyncByteStream):
+    pass
+
+
+class Transport(_transport.SyncGated, httpx.BaseTransport):
+    """Sends each request under a permit of `gate`, which lasts until the body is closed.
+
+    A 429 pauses the gate, and a model call costs its tokens. A refused request is never sent, and
+    gets the response that the proxy would give it. `transport` sends those that are admitted.
+    """
+
+    _library = httpx
+    _body = _SyncBody
+
+
+class AsyncTransport(_transport.AsyncGated, httpx.AsyncBaseTransport):
+    """As `Transport`, for an `httpx.AsyncClient`."""
+
+    _library = httpx
+    _body = _AsyncBody
