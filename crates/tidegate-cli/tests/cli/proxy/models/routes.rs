@@ -1,6 +1,5 @@
 //! Which calls are read, and where they go.
 
-use bytes::Bytes;
 use http::Response;
 use http_body_util::BodyExt;
 use serde_json::json;
@@ -98,7 +97,7 @@ async fn bodies_pass_byte_for_byte_and_one_past_max_bytes_as_a_plain_call() {
     };
     for (words, is_read) in [(200_000, false), (100_000, true)] {
         let body = body(words);
-        assert!(send(address, post(CHAT, "k", &body)).await.body == Bytes::from(body.clone()));
+        assert!(send(address, post(CHAT, "k", &body)).await.body == body);
         assert!(chunked(&body).await.ends_with(&body));
         assert_eq!(proxy.gate("default").await["tokens"].is_object(), is_read);
     }
