@@ -113,6 +113,21 @@ async def test_a_fan_out_grows_with_the_limit():
     assert len((await batch).done) == 20
 
 
+async def test_a_fan_out_takes_turns_with_other_callers():
+    gate, order = Gate("tools", limit=1), []
+
+    async def note(name):
+        order.append(name)
+        await asyncio.sleep(0)
+
+    batch = asyncio.ensure_future(gate.fan_out(range(100), note))
+    while not order:
+        await asyncio.sleep(0)
+    await gate.call(note, "other")
+    await batch
+    assert order.index("other") < 10
+
+
 async def test_a_fan_out_under_shed_defers_and_reports_failures():
     async def invert(number):
         return 1 / number

@@ -100,8 +100,12 @@ class Batch:
         if self._is_woken:
             return
         self._is_woken = True
+        loop = self._loop
+        schedule = (
+            loop.call_soon if asyncio._get_running_loop() is loop else loop.call_soon_threadsafe
+        )
         try:
-            self._loop.call_soon_threadsafe(self._on_wake, context=self._context.copy())
+            schedule(self._on_wake, context=self._context.copy())
         except RuntimeError:
             # The loop has closed, so nobody will collect the slot.
             if self._queued:
@@ -154,6 +158,9 @@ class Batch:
         assert task is not None
         while worker.running:
             index, item, worker.permit = worker.running
+            count += 1
+            if count % ITEMS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
             entered = CURRENT.set(worker.permit)
             try:
                 if self._is_async:
@@ -179,12 +186,11 @@ class Batch:
                 self._wake_reader()
             if task.cancelling() or not _is_current(self._context):
                 return
-            count += 1
-            if count % ITEMS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
             worker.running = self._admit()
-            if self._queued is None:
-                self._start_workers()
+            if not self._is_woken and self._queued is None:
+                # Queueing the next item is left until the loop's next turn. Until then, items take
+                # the slots that others have just freed, without passing through the queue.
+                self._wake()
 
     def _on_worker_done(self, worker: Worker, task: asyncio.Task[None]) -> None:
         _work.tasks.discard(task)
