@@ -1,6 +1,7 @@
 """Times the gate beside Python's own limiters, taking turns in one run. See scripts/bench."""
 
 import asyncio
+import statistics
 import threading
 import time
 import tracemalloc
@@ -77,16 +78,17 @@ async def streamed(items: int) -> int:
 
 
 async def compare(title: str, trials: dict[str, Trial], rounds: int = ROUNDS) -> None:
-    """Prints the best time of each, and its ratio to that of the first."""
-    best = dict.fromkeys(trials, float("inf"))
+    """Prints the median time of each, and its ratio to that of the first."""
+    times: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(rounds):
         for name, trial in trials.items():
             start = time.process_time_ns()
             calls = await trial()
-            best[name] = min(best[name], (time.process_time_ns() - start) / calls)
+            times[name].append((time.process_time_ns() - start) / calls)
+    medians = {name: statistics.median(it) for name, it in times.items()}
     print(title)
-    for name, nanos in best.items():
-        print(f"  {name:24}{nanos:10.0f} ns {nanos / best['tidegate']:7.2f}x", flush=True)
+    for name, nanos in medians.items():
+        print(f"  {name:24}{nanos:10.0f} ns {nanos / medians['tidegate']:7.2f}x", flush=True)
 
 
 async def main() -> None:
@@ -104,7 +106,7 @@ async def main() -> None:
     await compare("with, free", trials)
     for work in (instant, yielding):
         trials = {"tidegate": partial(fanned_out, work), "gather": partial(gathered, work)}
-        await compare(f"fan-out of {ITEMS} {work.__name__} items", trials, rounds=2)
+        await compare(f"fan-out of {ITEMS} {work.__name__} items", trials, rounds=3)
     for items in (ITEMS // 10, ITEMS):
         tracemalloc.start()
         await streamed(items)
