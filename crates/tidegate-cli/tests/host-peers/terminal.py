@@ -2,10 +2,14 @@
 
 import os
 import pty
+import signal
 import sys
 
 shell, terminal = pty.fork()
 if shell == 0:
+    # A test run that was started in the background ignores these, and would pass that on.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP):
+        signal.signal(number, signal.SIG_DFL)
     os.execvpe("bash", ["bash", "--norc", "--noediting", "+o", "history"], os.environ | {"PS1": "> "})
 heard = ""
 

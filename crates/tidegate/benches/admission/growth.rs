@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tidegate::{Gate, Request, Turn, Waiter};
+use tidegate::{Gate, Pool, Request, Turn, Waiter};
 
 use crate::table::{Table, per_operation};
 
@@ -21,6 +21,8 @@ pub fn run(table: &Table) {
     row("growth of a turn with waiters", &|size| turns(size, false));
     row("growth of a turn with keys", &|size| turns(size, true));
     row("growth of a turn with gates", &turns_in_a_tree);
+    let members = |size| move || turns_in_a_pool(size);
+    table.row("growth of a turn with members", &[("3", &members(3)), ("300", &members(300))]);
     row("growth of a key's pause with waiters", &|size| pauses(&[gate(1, None)], size));
     row("growth of a key's pause with gates", &|size| {
         let outer = gate(1, None);
@@ -69,6 +71,16 @@ fn turns_in_a_tree(gates: usize) -> f64 {
     let _full: Vec<_> = others.iter().map(|it| (it.try_acquire(), join(it.request()))).collect();
     let gate = gate(1, Some(&outer));
     time_turns(&gate, 10, || gate.request())
+}
+
+/// Turns at a pool whose other members are full.
+fn turns_in_a_pool(members: usize) -> f64 {
+    let total = gate(2 * members, None);
+    let member = |_| Gate::builder("member").limit(1).beside(&total).build().unwrap();
+    let pool = Pool::new(&total);
+    pool.set_members(&(0..members).map(member).collect::<Vec<_>>(), &[]).unwrap();
+    let _full: Vec<_> = (1..members).map(|_| pool.try_acquire().unwrap()).collect();
+    time_turns(&pool, 10, || pool.request())
 }
 
 /// Pauses, at the first gate, a key that has half of the waiters. The rest have a key each, and are

@@ -16,6 +16,8 @@ async fn ending_signal(run: &mut Running) -> Option<i32> {
 #[tokio::test]
 async fn a_signal_ends_the_command_and_then_the_run_by_the_same_signal() {
     let machine = Machine::new();
+    // Under `nohup` the run would inherit an ignored SIGHUP. One that is handled is not inherited.
+    let _handled = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for signal in [Signal::TERM, Signal::HUP, Signal::USR1] {
         let mut run = Running::start(machine.script("--limit 1", "echo; exec cat"));
         run.line().await.unwrap();
