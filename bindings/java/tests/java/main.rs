@@ -29,6 +29,12 @@ fn waiters_do_not_pin_their_carrier() {
 }
 
 #[test]
+#[ignore = "needs a JDK: run scripts/test"]
+fn a_store_outage_reaches_the_logger() {
+    run(java().args(["Suite", "Outage"]));
+}
+
+#[test]
 #[ignore = "needs a JDK and H2: run scripts/test"]
 fn jdbc_queries_keep_to_the_limit() {
     run(java().args(["Suite", "Jdbc"]));
