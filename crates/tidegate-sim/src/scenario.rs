@@ -91,7 +91,7 @@ pub struct Scenario {
     pub clock_error: Duration,
     /// When the run is cut off, if calls are still under way. A day unless it is set.
     pub length: Duration,
-    /// The least time between two entries in [`Run::limits`].
+    /// The least time between two entries in [`Run::limits`](crate::Run::limits).
     pub limit_interval: Duration,
     /// Decides everything that is random.
     pub seed: u64,
