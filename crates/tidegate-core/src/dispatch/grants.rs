@@ -134,15 +134,12 @@ impl Dispatcher {
             // While callers are giving up, a lane too long to be served in time goes newest first.
             let newest_first = level.is_newest_first(now) && !level.head_keeps_up();
             let head = level.queue.head(newest_first)?;
-            let Waiter { level: asked, call, arrived, expires, .. } = self.waiters[head.ticket];
-            let set_aside = tree.set_aside_by_members(now, asked, &call);
+            let Waiter { level: asked, ref call, arrived, expires, .. } = self.waiters[head.ticket];
+            let set_aside = tree.set_aside_by_members(now, asked, call);
             // A key that waits for a quota keeps its turn, or keys with smaller calls would starve it.
             let paused = set_aside.filter(|(_, block)| block.reason == Reason::Paused);
             let key_block = call.key.and_then(|key| {
-                Some((
-                    key,
-                    tree.find_on_path(asked, |it| it.key_blocked_by(now, &call)).or(paused)?,
-                ))
+                Some((key, tree.find_on_path(asked, |it| it.key_blocked_by(now, call)).or(paused)?))
             });
             let is_withdrawn = set_aside.is_some_and(|(pool, _)| pool != asked);
 
@@ -161,7 +158,7 @@ impl Dispatcher {
                 }
             } else if newest_first
                 && skips < MOST_SKIPS.min(tree[id].queue.lanes_in_rotation() - 1)
-                && tree[id].should_miss_turn(&call, now - arrived)
+                && tree[id].should_miss_turn(call, now - arrived)
             {
                 // Its caller is about to give up, or its key already has its part of the slots.
                 skips += 1;
@@ -199,11 +196,15 @@ impl Dispatcher {
                 (latest, scarce) = level.scarce;
             }
         });
-        tree.along_path(id, |at, level| {
-            level.queue.charge(&call, scarce);
-            level.start(now, &call, waited);
-            self.alert_supplier(at, level);
-        });
+        tree.along_path(
+            id,
+            #[inline(always)]
+            |at, level| {
+                level.queue.charge(&call, scarce);
+                level.start(now, &call, waited);
+                self.alert_supplier(at, level);
+            },
+        );
         self.dequeue(tree, ticket);
         if let Some(member) = member {
             tree[member].start(now, &call, waited);

@@ -30,15 +30,19 @@ impl Engine {
     #[inline(always)]
     pub fn arrive(&mut self, id: LevelId, call: &Call, patience: Patience) -> Arrival {
         let now = self.now();
-        let obstacle = self.tree.find_on_path(id, |level| {
-            let is_clear = level.queue.is_empty()
-                && level.members.is_none()
-                && level.constraints.permanent_rejection(now, call).is_none()
-                && level.constraints.bytes.has_room(call, level.waiting)
-                && level.key_blocked_by(now, call).is_none()
-                && level.blocked_by(now, call).is_none();
-            (!is_clear).then_some(())
-        });
+        let obstacle = self.tree.find_on_path(
+            id,
+            #[inline(always)]
+            |level| {
+                let is_clear = level.queue.is_empty()
+                    && level.members.is_none()
+                    && level.constraints.permanent_rejection(now, call).is_none()
+                    && level.constraints.bytes.has_room(call, level.waiting)
+                    && level.key_blocked_by(now, call).is_none()
+                    && level.blocked_by(now, call).is_none();
+                (!is_clear).then_some(())
+            },
+        );
         if obstacle.is_some() || patience.finish_within == 0 {
             return self.arrive_at_obstacle(id, call, patience);
         }
@@ -48,11 +52,15 @@ impl Engine {
     #[inline(always)]
     fn start_at_once(&mut self, id: LevelId, call: &Call) -> Hold {
         let now = self.now();
-        self.tree.along_path(id, |at, level| {
-            level.start(now, call, false);
-            self.dispatcher.alert_supplier(at, level);
-            level.tally.admitted(0);
-        });
+        self.tree.along_path(
+            id,
+            #[inline(always)]
+            |at, level| {
+                level.start(now, call, false);
+                self.dispatcher.alert_supplier(at, level);
+                level.tally.admitted(0);
+            },
+        );
         Hold::new(call, now)
     }
 

@@ -53,7 +53,17 @@ pub(super) fn permit(Grant { gate, since, member }: Grant, options: &CallOptions
     Permit::new(gate, hold, options.label.as_ref())
 }
 
+/// `arrive`, for a caller that is itself inlined into the user's code.
 #[inline(never)]
+pub(super) fn arrive_out_of_line(
+    gate: &GateRef,
+    options: &CallOptions,
+    caller: Caller<'_, impl FnOnce() -> Option<Arc<Job>>>,
+) -> Result<Entry, Rejected> {
+    arrive(gate, options, caller)
+}
+
+#[inline(always)]
 pub(super) fn arrive(
     gate: &GateRef,
     options: &CallOptions,

@@ -14,7 +14,7 @@ use std::{
 use tidegate_core::{NEVER, Rejected, Ticket};
 use tokio::task::coop;
 
-use self::arrival::{Caller, Entry, Grant, arrive, permit, take_fast};
+use self::arrival::{Caller, Entry, Grant, arrive, arrive_out_of_line, permit, take_fast};
 use crate::{
     gate::Gate,
     job::{self, Job},
@@ -107,7 +107,7 @@ impl Turn {
 pub(crate) fn try_acquire(gate: &Gate, options: &CallOptions) -> Result<Permit, Rejected> {
     let admitted = match take_fast(gate.core(), options) {
         Some(admitted) => admitted,
-        None => match arrive(
+        None => match arrive_out_of_line(
             gate.core(),
             options,
             Caller { max_wait: 0, waker: None, parent: || None },
@@ -148,13 +148,19 @@ pub(crate) fn join_for(
     if let Some(admitted) = take_fast(gate.core(), options) {
         return Ok(Turn::Now(permit(admitted, options)));
     }
-    Ok(match arrive(gate.core(), options, Caller { max_wait: NEVER, waker: None, parent })? {
-        Entry::Admitted(grant) => Turn::Now(permit(grant, options)),
-        Entry::Queued(ticket) => {
-            let (gate, options) = (gate.clone(), Box::new(options.clone()));
-            Turn::Later(Waiter(Acquire { gate, options, ticket: Some(ticket) }))
-        }
-    })
+    Ok(
+        match arrive_out_of_line(
+            gate.core(),
+            options,
+            Caller { max_wait: NEVER, waker: None, parent },
+        )? {
+            Entry::Admitted(grant) => Turn::Now(permit(grant, options)),
+            Entry::Queued(ticket) => {
+                let (gate, options) = (gate.clone(), Box::new(options.clone()));
+                Turn::Later(Waiter(Acquire { gate, options, ticket: Some(ticket) }))
+            }
+        },
+    )
 }
 
 /// The future of `acquire`, which owns or borrows its gate and options. It is written by hand so
