@@ -1,10 +1,8 @@
 //! One call of an HTTP client: what it costs, what its answer says, and when its work has ended.
 
-use std::time::Duration;
-
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, header};
 use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
-use tidegate::{Abandon, Key, Signal};
+use tidegate::{Abandon, Signal};
 use tidegate_http::{Pace, Pause, Pauses, StillRunning, Wire, signal_of_head};
 use tidegate_llm::{Account, Endpoint, Meter, ModelCall, Recognition};
 
@@ -13,12 +11,8 @@ use crate::{
     wakes::delivering,
 };
 
-/// Where OpenAI, Anthropic, Azure and Google take a credential.
-const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 /// OpenAI's last event. Its client closes the stream there, without reading on to the end.
 const LAST_EVENT: &[u8] = b"[DONE]";
-/// The longest linger of a `GET` stream, which may be idle and have no work behind it.
-const LONGEST_IDLE_LINGER: Duration = Duration::from_secs(5);
 
 type Headers = Vec<(PyBackedBytes, PyBackedBytes)>;
 
@@ -85,7 +79,7 @@ impl HttpCall {
         let endpoint = Endpoint::of(&method, path, &headers, Recognition::ByPath);
         let mut model = None;
         if let Some(prompt) = endpoint.zip(body).and_then(|(endpoint, body)| endpoint.read(body)) {
-            let credential = CREDENTIALS.iter().find_map(|it| Some(Key::from(headers.get(*it)?)));
+            let credential = Account::credential_in(&headers);
             model = Some(gate.get().models()?.call(&prompt, Account::new(authority, credential)));
         }
         let (is_get, is_made) = (method == Method::GET, method == Method::HEAD);
@@ -170,7 +164,7 @@ impl HttpCall {
             permit.on_abandon() != Abandon::Cancel
         });
         let linger = match self.is_get && self.pace.silence().is_some() {
-            true => Some(self.pace.linger().min(LONGEST_IDLE_LINGER)),
+            true => Some(self.pace.idle_linger()),
             false => self.pace.is_steady().then(|| self.pace.linger()),
         };
         if let (Some(linger), Some(true)) = (linger, goes_on) {

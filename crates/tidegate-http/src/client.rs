@@ -15,7 +15,7 @@ use http::Extensions;
 use http_body::{Body, Frame, SizeHint};
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, Result};
-use tidegate::{Gate, Key, Permit, Rejected, Turn};
+use tidegate::{Gate, Permit, Rejected, Turn};
 use tidegate_llm::{Account, Endpoint, ModelCall, Models, ModelsStats, Recognition};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
@@ -25,9 +25,6 @@ use crate::{
     model_call::Metered,
     running::{CallKind, Running, Slot, Work},
 };
-
-/// Where OpenAI, Anthropic, Azure and Google take a credential.
-const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
 type Classify = dyn Fn(&Request, tidegate::Request) -> Option<tidegate::Request> + Send + Sync;
 
@@ -92,7 +89,7 @@ impl GateMiddleware {
         let (url, headers) = (request.url(), request.headers());
         let endpoint = Endpoint::of(request.method(), url.path(), headers, self.recognition)?;
         let prompt = endpoint.read(request.body()?.as_bytes()?)?;
-        let credential = CREDENTIALS.iter().find_map(|name| Some(Key::from(headers.get(*name)?)));
+        let credential = Account::credential_in(headers);
         let in_query = || url.query_pairs().find(|pair| pair.0 == "key").map(|pair| pair.1.into());
         Some(self.models.call(&prompt, Account::new(url.authority(), credential.or_else(in_query))))
     }

@@ -6,6 +6,8 @@ use tokio::time::Instant;
 
 /// A round trip across the world.
 const SHORTEST_LINGER: Duration = Duration::from_millis(250);
+/// The longest linger of a stream that may be idle, and so may have no work behind it to wait for.
+const LONGEST_IDLE_LINGER: Duration = Duration::from_secs(5);
 
 /// Servers begin with a few events at once and may then think for long. So a stream has shown its
 /// pace only when it has been writing for this long, or has made this many writes.
@@ -54,6 +56,11 @@ impl Pace {
     pub fn linger(&self) -> Duration {
         let gap = self.0.as_ref().map(|writes| writes.gap);
         two_writes(gap.max(self.silence()).unwrap_or_default())
+    }
+
+    /// The [`linger`](Self::linger) of a stream that may be idle, which is capped.
+    pub fn idle_linger(&self) -> Duration {
+        self.linger().min(LONGEST_IDLE_LINGER)
     }
 
     /// The same after the server has itself closed the stream, so that no round trip is left to make.

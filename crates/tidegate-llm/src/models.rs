@@ -29,6 +29,12 @@ pub struct Account {
 }
 
 impl Account {
+    /// The credential in the headers where OpenAI, Anthropic, Azure and Google take one.
+    pub fn credential_in(headers: &http::HeaderMap) -> Option<Key> {
+        let names = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+        names.iter().find_map(|name| Some(Key::from(headers.get(*name)?)))
+    }
+
     /// Only hashes are kept.
     pub fn new(upstream: impl Into<Key>, credential: Option<Key>) -> Self {
         Self { upstream: upstream.into(), credential }

@@ -34,9 +34,6 @@ const LAST_LOOK_BYTES: usize = 1 << 20;
 /// on a small processor still writes a token in less.
 const NEXT_WRITE: Duration = Duration::from_secs(2);
 
-/// The longest linger of a stream that may be idle, and so may have no work behind it to wait for.
-const LONGEST_IDLE_LINGER: Duration = Duration::from_secs(5);
-
 /// The caller left in the middle of the response's body.
 #[cold]
 pub(super) fn abandon<B: Payload>(mut unread: Unread<B>) {
@@ -67,7 +64,7 @@ pub(super) fn broken_body(held: Held) {
         let time = match (held.was_half_closed(), held.pace.silence()) {
             (true, Some(_)) => held.pace.after_hang_up(),
             (true, None) => return held.permit.hold_unseen(),
-            (false, _) => held.pace.linger().min(LONGEST_IDLE_LINGER),
+            (false, _) => held.pace.idle_linger(),
         };
         detach(linger(held.permit, time, watch));
     }
@@ -76,7 +73,7 @@ pub(super) fn broken_body(held: Held) {
 /// Returns the permit of a stream that has been closed, once its server has stopped.
 async fn after_close(Held { permit, pace, may_be_idle, .. }: Held, watch: Watch) {
     if may_be_idle && pace.silence().is_some() {
-        linger(permit, pace.linger().min(LONGEST_IDLE_LINGER), watch).await;
+        linger(permit, pace.idle_linger(), watch).await;
     } else if pace.is_steady() {
         linger(permit, pace.linger(), watch).await;
     } else {
